@@ -1,0 +1,142 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from envpg.errors import InputError
+from envpg.relay import users
+from envpg.relay.users import read_users
+
+CLEAN = "id,x,y,weight\nZoé,1.5,-2.25,3\nb,1234.5,0,0.5\n"
+SEMICOLONS = CLEAN.replace(",", ";")
+SAME_AS_CLEAN = {
+    "clean": CLEAN,
+    "semicolons": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "decimal commas": SEMICOLONS.replace(".", ","),
+    "quoted decimal commas": 'id,x,y,weight\n"Zoé","1,5","-2,25",3\nb,"1234,5",0,"0,5"',
+    "byte-order mark": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "case and spaces": CLEAN.replace("id,x,y,weight", "ID,X,Y,Weight").replace(",", " , "),
+    "units": CLEAN.replace("x,y,weight", 'x (km),y [km],"Weight\n(kg)"'),
+    "aliases": CLEAN.replace("id", "User ID").replace("weight", "weights"),
+    "empty rows": CLEAN.replace("\n", "\n\n,,,\n  \n"),
+    "titles": '"Users, May\nx and y, in km\n\n' + SEMICOLONS,
+    "sep line": "sep=~\n" + CLEAN.replace(",", "~"),
+    "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "one trailing separator": CLEAN.replace(",3", ",3,"),
+    "other columns": ",height,weight,y,x,id,note\n0,9,3,-2.25,1.5,Zoé,average\n1,9,0.5,0,1234.5,b\n",
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "thousands points": SEMICOLONS.replace(".", ",").replace("1234", "1.234"),
+    "thousands spaces": CLEAN.replace("1234", "1\u202f234"),
+    "typeset minus": CLEAN.replace("-", "\u2212"),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(text, encoding="utf-8"):
+        (tmp_path / "users.csv").write_bytes(text.encode(encoding))
+        return read_users(tmp_path / "users.csv")
+
+    return write_and_read
+
+
+@pytest.mark.parametrize("form", SAME_AS_CLEAN)
+def test_saved_forms_read_as_the_clean_file(read, form):
+    result = read(SAME_AS_CLEAN[form])
+    assert result.positions.tolist() == [[1.5, -2.25], [1234.5, 0]]
+    assert result.weights.tolist() == [3, 0.5]
+    assert result.ids == ("Zoé", "b")
+
+
+@pytest.mark.parametrize(
+    ("text", "positions", "weights", "ids"),
+    [
+        ("x,y\n1,2", [[1, 2]], [1], ("user-1",)),
+        ("x;y\n1,234;2", [[1.234, 2]], [1], ("user-1",)),
+        ("x\ty\n1,234\t2,5", [[1.234, 2.5]], [1], ("user-1",)),
+        ("x,y,weight,id\n1,2,0,007\n1,2,5,007", [[1, 2]] * 2, [0, 5], ("007", "007")),
+        ("id,x,y\na,1,2\n\n ,1,2", [[1, 2]] * 2, [1, 1], ("a", "user-2")),
+    ],
+)
+def test_values_and_defaults(read, text, positions, weights, ids):
+    result = read(text)
+    assert (result.positions.tolist(), result.weights.tolist(), result.ids) == (positions, weights, ids)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", ": no users"),
+        ("x,y\n,\n", ", line 1: no users"),
+        ("1,2\n3,4", ", line 1: no columns x and y in '1,2'"),
+        ("Title\nx,z\n1,2", ", line 2: no column y in 'x,z'"),
+        ("id;Lat;Lon\na;1;2", ", line 1: .* x and y must be planar coordinates"),
+        ("x (deg),y (deg)\n1,2", ", line 1: .* x and y must be planar coordinates"),
+        ("x (km),y (m)\n1,2", ", line 1: .* differ in unit"),
+        ("x,y,X\n1,2,3", ", line 1: two columns give x, 'x' and 'X'"),
+        ("x,y,user_weight\n1,2,3", ", line 1: column 'user_weight' looks like weights"),
+        ("x,y,wieght\n1,2,3", ", line 1: column 'wieght' looks like weights"),
+        ('Title\nx,y,id\n\n1,2,"a\nb"\n1,north,c', ", line 6: y 'north' is not a finite number"),
+        ("x,y\nNaN,2", ", line 2: x 'NaN' is not a finite number"),
+        ("x,y\n1_0,2", ", line 2: x '1_0' is not a finite number"),
+        ("x,y\n1.234.567,2", ", line 2: x '1.234.567' is not a finite number"),
+        ("x,y,weight\n1,2,inf", ", line 2: weight 'inf' is not a finite number"),
+        ("x,y\n,2", ", line 2: x is empty"),
+        ("x,y,weight\n1,2", ", line 2: weight is empty"),
+        ("x,y,weight\n1,2,1\n1,2,-0.5", ", line 3: weight -0.5 is negative"),
+        ("x,y,weight\n1,2,0", ", line 2: all weights are 0"),
+        ("x;y\n1.234;2,5", ", line 2: x '1.234' is ambiguous"),
+        ('x,y\n"1,234",2', ", line 2: x '1,234' is ambiguous"),
+        ("x\ty\n1,234\t2", ", line 2: x '1,234' is ambiguous"),
+        ("x,y\n1,234,2", ", line 2: '1,234,2' has more cells"),
+        ("x,y,\n1,234,2", ", line 2: '1,234,2' has more cells"),
+        ("x,y,note\n1,234,2,\n3,4,", ", line 2: '1,234,2,' has more cells"),
+        ('x,y,id\n1,2,"a\n3,4,b', ", line 2: broken cell"),
+        ("id,x,y\na,1,2\nTotal:,1,2", ", line 3: 'Total:' marks a totals row"),
+        ("x,y,weight\n1,2,1\n3,4,1\n4,6,2", ", line 4: looks like a totals row"),
+    ],
+)
+def test_faults_are_named_on_one_line(read, text, message):
+    with pytest.raises(InputError, match=rf"users\.csv{message}") as caught:
+        read(text)
+    assert "\n" not in str(caught.value)
+
+
+def test_corners_of_a_square_are_no_totals_row(read):
+    assert len(read("x,y\n0,0\n1,0\n0,1\n1,1").ids) == 4
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_other_encodings_are_refused(read, encoding):
+    with pytest.raises(InputError, match="as CSV UTF-8"):
+        read(CLEAN, encoding)
+
+
+@pytest.mark.parametrize(("name", "reason"), [("absent.csv", "No such file"), ("", "it is a folder")])
+def test_unreadable_paths(tmp_path, name, reason):
+    with pytest.raises(InputError, match=reason):
+        read_users(tmp_path / name)
+
+
+def test_limit_counts_users_and_stops_the_reading(read, monkeypatch):
+    monkeypatch.setattr(users, "MAX_USERS", 2)
+    assert len(read("x,y\n1,2\n\n\n3,4\n").ids) == 2
+    with pytest.raises(InputError, match="line 4: more than 2 users"):
+        read('x,y\n1,2\n3,4\n5,6\n"never reached')
+
+
+def test_sample_matches_numpy():
+    sample = Path(__file__).parents[2] / "examples" / "users271.csv"
+    expected = np.loadtxt(sample, delimiter=",", skiprows=1)
+    np.testing.assert_array_equal(read_users(sample).positions, expected, strict=True)
+
+
+def test_import_is_light():
+    code = "import sys, envpg.relay.users; assert not {'jax', 'pandas'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
