@@ -1,0 +1,1 @@
+"""What a user states: parameters, dynamics, objective. No solver lives here."""

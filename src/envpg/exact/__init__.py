@@ -1,0 +1,1 @@
+"""Exact values and design gradients for known models, in float64."""

@@ -1,0 +1,1 @@
+"""Moving the design: local steps, and the global search that every method shares."""

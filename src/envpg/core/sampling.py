@@ -1,0 +1,24 @@
+"""Random keys and draws."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+
+def new_key(seed: int) -> PRNGKeyArray:
+    # On a CPU, Philox compiles and runs about three times as fast as JAX's default.
+    words = np.random.SeedSequence(seed).generate_state(2)
+    return jax.random.wrap_key_data(words, impl="philox4x32")
+
+
+def draw(key: PRNGKeyArray, weights: Float[Array, " option"]) -> Int[Array, ""]:
+    """An index with probability in proportion to its weight.
+
+    It inverts the distribution with one uniform number, so that two runs with equal keys and
+    nearly equal weights nearly always agree. Mirrored steps and races rely on that.
+    """
+    totals = jnp.cumsum(weights)
+    level = (1 - jax.random.uniform(key)) * totals[-1]
+    method = "compare_all" if weights.size <= 32 else "scan_unrolled"
+    return jnp.searchsorted(totals, level, method=method).astype(jnp.int32)

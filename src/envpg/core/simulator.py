@@ -1,0 +1,49 @@
+"""Dynamics that can only be sampled."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from gymnasium.spaces import Space
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+
+from envpg.core.space import Design
+
+
+class Step(NamedTuple):
+    """What one action led to. `terminated` is a true ending, after which nothing more is paid."""
+
+    state: Any
+    cost: ArrayLike
+    terminated: ArrayLike = False
+
+
+class Simulator(ABC):
+    """One environment, as pure JAX functions. The state is any pytree of arrays.
+
+    The design may differ from one step to the next, so a state must mean the same under every design:
+    store a battery's charge as a fraction, not in kWh. `reset` and `step` are never differentiated.
+    """
+
+    action_space: Space
+    # State `Discrete(n)` here where observations are the integers below n; arrays need no space.
+    observation_space: Space | None = None
+
+    @abstractmethod
+    def reset(self, design: Design, key: PRNGKeyArray) -> Any:
+        """A first state."""
+
+    @abstractmethod
+    def step(self, state: Any, action: Array, design: Design, key: PRNGKeyArray) -> Step:
+        """Take one action."""
+
+    def observe(self, state: Any, design: Design) -> Any:
+        """What the policy sees. It is always given the nominal design, never a perturbed one."""
+        return state
+
+    def valid_actions(self, observation: Any) -> Bool[Array, " action"] | None:
+        """Which actions may be taken; None allows all."""
+        return None
+
+    def action_features(self, observation: Any, design: Design) -> Float[Array, "action feature"] | None:
+        """A description of each action, so that one shared network scores them all."""
+        return None

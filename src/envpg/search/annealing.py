@@ -1,0 +1,72 @@
+"""Schedules, and the design step for noisy or annealed gradients."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array
+
+_ADAM = optax.scale_by_adam(b1=0.7, b2=0.95, eps=1e-30)
+# A gradient past this many times its usual size comes from a cliff, and says little of what lies beyond.
+CLIP = 4.0
+
+
+class Knobs(NamedTuple):
+    """What is annealed. None has units."""
+
+    temperature: Any  # as a share of the mean cost of a step
+    spread: Any  # the perturbation's standard deviation, as a share of each parameter's range
+    design_rate: Any  # Adam's step, likewise
+    network_rate: Any
+
+
+class Annealing(NamedTuple):
+    """Knobs that fall geometrically over a run, during whose first `warm_up` share the design is held."""
+
+    first: Knobs
+    last: Knobs
+    warm_up: Any = 0.0
+
+    def at(self, progress: Any) -> Knobs:
+        knobs = Knobs(*(a * (b / a) ** progress for a, b in zip(self.first, self.last, strict=True)))
+        return knobs._replace(design_rate=knobs.design_rate * (progress >= self.warm_up))
+
+
+class Stretch(NamedTuple):
+    """Some iterations that cover part of an annealing."""
+
+    annealing: Annealing
+    iterations: Any
+    begin: Any = 0.0
+    end: Any = 1.0
+
+    def knobs(self, iteration: Array) -> Knobs:
+        return self.annealing.at(self.begin + (self.end - self.begin) * iteration / self.iterations)
+
+    def split(self, parts: int) -> list["Stretch"]:
+        marks = sorted({self.iterations * part // parts for part in range(parts + 1)})
+        shares = [self.begin + (self.end - self.begin) * mark / self.iterations for mark in marks]
+        return [
+            Stretch(self.annealing, marks[i + 1] - marks[i], shares[i], shares[i + 1])
+            for i in range(len(marks) - 1)
+        ]
+
+
+class Walk(NamedTuple):
+    """A design in the unit cube, under projected Adam."""
+
+    unit: Array
+    moments: Any
+    gradient_norm: Array
+
+    @staticmethod
+    def begin(unit: Array) -> "Walk":
+        return Walk(unit, _ADAM.init(unit), jnp.zeros((), unit.dtype))
+
+    def step(self, gradient: Array, rate: Array, extent: Array) -> "Walk":
+        norm = jnp.linalg.norm(gradient)
+        usual = jnp.sqrt(self.moments.nu.sum() / (1 - 0.95 ** jnp.maximum(self.moments.count, 1)))
+        clipped = gradient * jnp.where((usual > 0) & (norm > CLIP * usual), CLIP * usual / norm, 1.0)
+        direction, moments = _ADAM.update(clipped, self.moments)
+        return Walk(jax.lax.clamp(0.0 * extent, self.unit - rate * direction, extent), moments, norm)

@@ -1,0 +1,77 @@
+"""The design step for exact gradients: BFGS inside a box, one evaluation at a time.
+
+A step is kept when it lowers the cost enough, and teaches curvature when the slope has flattened: the
+weak Wolfe conditions, with which BFGS also follows the kinks that an optimal policy leaves in the cost.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+FIRST_STEP = 0.05
+SMALLEST_STEP = 1e-9
+SMALLEST_GAIN = 1e-13
+SUFFICIENT_DECREASE, SUFFICIENT_FLATTENING = 1e-4, 0.9
+
+
+class Descent(NamedTuple):
+    point: Array  # the best so far, with its cost and gradient
+    cost: Array
+    gradient: Array
+    inverse_hessian: Array  # zero until the first curvature is seen
+    trial: Array  # where to evaluate next
+    done: Array
+
+
+def begin(point: np.ndarray) -> Descent:
+    zeros = np.zeros_like(point)
+    fields = point, np.array(np.inf), zeros, np.outer(zeros, zeros), point, np.array(False)
+    return Descent(*fields)  # type: ignore[arg-type]
+
+
+def update(descent: Descent, cost: Array, gradient: Array, extent: Array) -> Descent:
+    """Take in the cost and gradient at `descent.trial`, and choose the next trial."""
+    step = descent.trial - descent.point
+    slope = descent.gradient @ step
+    finite = jnp.isfinite(cost) & jnp.isfinite(gradient).all()
+    accepted = finite & (cost <= descent.cost + SUFFICIENT_DECREASE * slope)
+
+    change = jnp.where(step != 0, gradient - descent.gradient, 0.0)
+    flattened = change @ step >= (SUFFICIENT_FLATTENING - 1) * slope
+    inverse_hessian = jnp.where(
+        flattened & (slope < 0), _bfgs(descent.inverse_hessian, step, change), 3 * descent.inverse_hessian
+    )
+    reach = jnp.maximum(FIRST_STEP, 3 * abs(step).max())
+    onward = _projected_step(descent.trial, gradient, inverse_hessian, reach, extent)
+    advanced = Descent(descent.trial, cost, gradient, inverse_hessian, onward, descent.done)
+
+    # The minimum of the parabola through what is known, kept to a safe share of the step.
+    shrink = jnp.where(finite, -slope / (2 * (cost - descent.cost - slope)), 0.25).clip(0.1, 0.5)
+    retreated = descent._replace(trial=descent.point + shrink * step)
+
+    new = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), advanced, retreated)
+    step = new.trial - new.point
+    worthwhile = (abs(step).max() > SMALLEST_STEP) & (-new.gradient @ step > SMALLEST_GAIN * abs(new.cost))
+    return new._replace(done=~worthwhile)
+
+
+def _bfgs(inverse_hessian: Array, step: Array, change: Array) -> Array:
+    curvature = change @ step
+    first = curvature / (change @ change) * jnp.eye(step.size)
+    inverse_hessian = jnp.where(inverse_hessian.any(), inverse_hessian, first)
+    image = inverse_hessian @ change
+    along = (1 + change @ image / curvature) * jnp.outer(step, step)
+    return inverse_hessian + (along - jnp.outer(step, image) - jnp.outer(image, step)) / curvature
+
+
+def _projected_step(point: Array, gradient: Array, inverse_hessian: Array, reach: Array, extent: Array) -> Array:
+    free = ~((point <= 0) & (gradient > 0) | (point >= extent) & (gradient < 0))
+    downhill = -gradient * free
+    newton = inverse_hessian @ downhill * free
+    newton = (point + newton / jnp.maximum(1, abs(newton).max() / reach)).clip(0, extent)
+    # Before any curvature is known, or where the box bends the step uphill.
+    steepest = (point + reach * downhill / jnp.where(downhill.any(), abs(downhill).max(), 1)).clip(0, extent)
+    return jnp.where((newton - point) @ gradient < 0, newton, steepest)
