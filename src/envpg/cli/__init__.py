@@ -1,0 +1,34 @@
+"""The command line. No module here imports JAX until its input has been checked."""
+
+import sys
+
+import typer
+
+from envpg.cli.paper import paper
+from envpg.cli.relay import relay
+from envpg.errors import InputError, SolveError
+
+app = typer.Typer(
+    help="Optimise a system's design and its control policy together.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(relay)
+app.command()(paper)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run a command. The exit status is 0 when solved, 1 for no finite answer, and 2 for bad input."""
+    try:
+        return app(arguments or sys.argv[1:] or ["--help"], "envpg", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        return _fail(error.format_message(), 2)
+    except InputError as error:
+        return _fail(str(error), 2)
+    except (SolveError, OSError) as error:
+        return _fail(str(error), 1)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"envpg: {' '.join(message.split())}", file=sys.stderr)
+    return status

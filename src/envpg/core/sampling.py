@@ -18,7 +18,11 @@ def draw(key: PRNGKeyArray, weights: Float[Array, " option"]) -> Int[Array, ""]:
     It inverts the distribution with one uniform number, so that two runs with equal keys and
     nearly equal weights nearly always agree. Mirrored steps and races rely on that.
     """
+    return quantile(jax.random.uniform(key), weights)
+
+
+def quantile(uniform: Float[Array, ""], weights: Float[Array, " option"]) -> Int[Array, ""]:
+    """The index at which the weights pass this share of their sum. It never has weight zero."""
     totals = jnp.cumsum(weights)
-    level = (1 - jax.random.uniform(key)) * totals[-1]
-    method = "compare_all" if weights.size <= 32 else "scan_unrolled"
-    return jnp.searchsorted(totals, level, method=method).astype(jnp.int32)
+    method = "compare_all" if weights.size <= 32 else "scan"
+    return jnp.searchsorted(totals, (1 - uniform) * totals[-1], method=method).astype(jnp.int32)

@@ -22,6 +22,7 @@ class DesignSpace(eqx.Module):
     extent: Floats  # The far corner: 1, or less along the short axes of Points and for fixed values.
 
     def __init__(self, parameters: Mapping[str, Real]) -> None:
+        parameters = dict(sorted(parameters.items()))  # The order in which JAX flattens a dict.
         self.shapes = tuple((name, parameter.shape) for name, parameter in parameters.items())
         self.low = _joined(parameter.low for parameter in parameters.values())
         self.high = _joined(parameter.high for parameter in parameters.values())

@@ -19,7 +19,7 @@ from envpg.search import quasi_newton
 from envpg.search.quasi_newton import Descent
 from envpg.search.race import Heat, Leg, Runner
 
-LEADERS = 6
+LEADERS = 10
 MOVES_PER_HEAT = 32
 
 
@@ -28,7 +28,7 @@ class Exact:
     """Settings of the `exact` method. `Exact(starts=1, moves=0)` is a plain local search."""
 
     starts: int = 32
-    moves: int | None = None  # by default 256 for each row of `Points`, and 32 more
+    moves: int | None = None  # by default 384 for each row of `Points`, and 32 more
 
     def __post_init__(self) -> None:
         if self.starts < 1 or (self.moves or 0) < 0:
@@ -39,12 +39,10 @@ class ExactSearch:
     """The local method. Its effort is a number of evaluations."""
 
     def __init__(self, settings: Exact, problem: Problem) -> None:
-        self.problem = problem
-        with jax.enable_x64(True):
-            self.known = KnownProblem(problem, problem.example_design())
+        self.problem, self.known = problem, KnownProblem.of(problem, problem.example_design())
         rows = sum(kind.count for kind in problem.design.values() if isinstance(kind, Points))
-        moves = 32 + 256 * rows if settings.moves is None else settings.moves
-        legs = Leg(12, MOVES_PER_HEAT // 3), Leg(60, LEADERS)
+        moves = 32 + 384 * rows if settings.moves is None else settings.moves
+        legs = Leg(20, MOVES_PER_HEAT // 3), Leg(60, LEADERS)
         self.heats = [
             Heat(legs, starts=settings.starts),
             *(Heat(legs, moves=min(left, MOVES_PER_HEAT)) for left in range(moves, 0, -MOVES_PER_HEAT)),
@@ -63,8 +61,7 @@ class ExactSearch:
         return Runner(state, np.asarray(state.point), float(state.cost), float(np.linalg.norm(state.gradient)))
 
     def policy(self, runner: Runner) -> TablePolicy:
-        optimum = optimal_policy(self.problem, self.problem.space.from_unit(runner.unit))
-        return TablePolicy(optimum.policy.argmax(axis=-1))
+        return optimal_policy(self.problem, self.problem.space.from_unit(runner.unit)).greedy
 
 
 @eqx.filter_jit

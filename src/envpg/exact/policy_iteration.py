@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from envpg.core.softness import gibbs, greedy, state_values, surprise
 from envpg.exact.chain import NEGLIGIBLE, Chain
@@ -15,10 +14,10 @@ MAX_ITERATIONS = 1_000
 TOLERANCE = 1e-12
 
 
-class Softness(eqx.Module):
+class Softness(NamedTuple):
     """The regulariser: KL to the uniform policy or, as in the paper, negative entropy. None is hard."""
 
-    temperature: Array | None = None
+    temperature: ArrayLike | None = None
     against_uniform: bool = True
 
     def penalties(self, policy: Array, valid: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from envpg.core.parameters import Floats
+from envpg.core.policy import TablePolicy
 from envpg.core.problem import Problem
 from envpg.core.space import Design, as_numpy, describe
 from envpg.errors import InputError, SolveError
@@ -43,12 +44,18 @@ class Optimum(NamedTuple):
     values: Floats  # [state]
     occupancy: Floats  # [state]: the discounted number of visits
 
+    @property
+    def greedy(self) -> TablePolicy:
+        """The likeliest action in each state."""
+        return TablePolicy(self.policy.argmax(axis=-1))
+
 
 def value_and_grad(
-    problem: Problem, design: Design, temperature: float = 0.0, regulariser: Regulariser = "kl"
+    problem: Problem, design: Design, *, temperature: float = 0.0, regulariser: Regulariser = "kl"
 ) -> tuple[float, dict[str, Any]]:
-    cost, gradient = _ask_optimum(_cost_and_gradient, problem, design, temperature, regulariser)
-    return float(cost), as_numpy(gradient)
+    """The least cost at `design` over all policies, and its gradient by parameter name."""
+    numbers = _ask_optimum(_cost_and_gradient, problem, design, temperature, regulariser)
+    return float(numbers[0]), as_numpy(problem.space.unflatten(numbers[1:]))
 
 
 def optimal_policy(
@@ -73,10 +80,10 @@ def gradient_terms(
     """
     with jax.enable_x64(True):
         design, softness = problem.checked(design), _softness(temperature, regulariser)
-        known = KnownProblem(problem, design)
+        known = KnownProblem.of(problem, design)
         probabilities, pull_back = jax.vjp(lambda design: jnp.asarray(policy(design), float), design)
         analysis = _analysis(known, design, probabilities, softness)
-        paid = analysis.action_values + softness.penalties(probabilities, _valid(known, design))
+        paid = analysis.action_values + softness.penalties(probabilities, _masks(known, design)[0])
         is_live = analysis.policy.any(axis=-1)
         (score,) = pull_back((analysis.occupancy * is_live)[:, None] * paid)
         terms = analysis.direct, score, analysis.start, analysis.build
@@ -98,23 +105,23 @@ def generalised_q(
     """
     with jax.enable_x64(True):
         step_design, future_design = problem.checked(step_design), problem.checked(future_design)
-        known = KnownProblem(problem, step_design)
+        known = KnownProblem.of(problem, step_design)
         probabilities = jnp.asarray(policy(future_design), float)
         future = _analysis(known, future_design, probabilities, _softness(temperature, regulariser))
         action_values = eqx.filter_jit(KnownProblem.generalised_q)(known, step_design, future.values)
-        return np.where(_valid(known, step_design), action_values, np.nan)
+        return np.where(_masks(known, step_design)[0], action_values, np.nan)
 
 
 def policy_cost(problem: Problem, design: Design, policy: Callable[[int], int] | np.ndarray) -> float:
     """The cost of a deterministic policy, given as a function or a table; inf if it may never end."""
     with jax.enable_x64(True):
-        known = KnownProblem(problem, design)
-        valid = _valid(known, design)
+        known = KnownProblem.of(problem, design)
+        valid, terminal = jax.device_get(_masks(known, design))
         actions = np.array([policy(state) for state in range(len(valid))]) if callable(policy) else policy
         if actions.shape != valid.shape[:1]:
             raise InputError(f"The policy must give one action for each of the {len(valid)} states")
         probabilities = (actions[:, None] == np.arange(valid.shape[1])).astype(float)
-        _check_policy(probabilities, valid, np.asarray(_terminal(known, design)))
+        _check_policy(probabilities, valid, terminal)
         return float(_cost_of(known, design, probabilities))
 
 
@@ -148,18 +155,18 @@ def _softness(temperature: float, regulariser: Regulariser) -> Softness:
 
 def _ask_optimum(
     question: Callable, problem: Problem, design: Design, temperature: float, regulariser: Regulariser
-) -> tuple:
+) -> Any:
     with jax.enable_x64(True):
         design, softness = problem.checked(design), _softness(temperature, regulariser)
-        known = KnownProblem(problem, design)
-        answer = question(known, design, softness)
-        if not np.isfinite(float(answer[0])):
+        known = KnownProblem.of(problem, design)
+        answer = jax.tree.map(np.asarray, question(known, design, softness))
+        if not np.isfinite(answer[0]):
             raise SolveError(explain_failure(known, design, softness))
         return answer
 
 
 def _analysis(known: KnownProblem, design: Design, policy: Array, softness: Softness) -> Analysis:
-    _check_policy(np.asarray(policy), _valid(known, design), np.asarray(_terminal(known, design)))
+    _check_policy(np.asarray(policy), *jax.device_get(_masks(known, design)))
     analysis = eqx.filter_jit(KnownProblem.following)(known, design, policy, softness)
     if not np.isfinite(analysis.cost):
         raise SolveError(f"At {describe(design)}, the policy's cost is not finite: it may never terminate")
@@ -177,23 +184,16 @@ def _check_policy(policy: np.ndarray, valid: np.ndarray, terminal: np.ndarray) -
         )
 
 
-def _valid(known: KnownProblem, design: Design) -> np.ndarray:
-    return np.asarray(_masks(known, design)[0])
-
-
-def _terminal(known: KnownProblem, design: Design) -> np.ndarray:
-    return np.asarray(_masks(known, design)[1])
-
-
 @eqx.filter_jit
 def _masks(known: KnownProblem, design: Design) -> tuple[Array, Array]:
     return known.model.valid(design), known.model.terminal(design)
 
 
 @eqx.filter_jit
-def _cost_and_gradient(known: KnownProblem, design: Design, softness: Softness) -> tuple[Array, Design]:
+def _cost_and_gradient(known: KnownProblem, design: Design, softness: Softness) -> Array:
     analysis = known.optimal(design, softness)
-    return analysis.cost, analysis.gradient
+    # One array, since on a small model fetching a result takes as long as computing it.
+    return jnp.concatenate([analysis.cost[None], *map(jnp.ravel, jax.tree.leaves(analysis.gradient))])
 
 
 @eqx.filter_jit

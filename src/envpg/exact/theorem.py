@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,21 +35,22 @@ class Analysis(NamedTuple):
         return jax.tree.map(lambda *terms: sum(terms), self.direct, self.start, self.build)
 
 
-class KnownProblem(eqx.Module):
-    """A problem with a model, as an argument for compiled code. Build and use it with float64 on."""
+class KnownProblem(NamedTuple):
+    """A problem with a model, as an argument for compiled code. Use it with float64 on."""
 
     model: Model
     build_cost: Callable[[Design], Array]
-    discount: np.ndarray
+    discount: np.ndarray | float
     must_end: bool
 
-    def __init__(self, problem: Problem, design: Design) -> None:
+    @staticmethod
+    def of(problem: Problem, design: Design) -> "KnownProblem":
         if not isinstance(problem.dynamics, Model):
             raise InputError('Exact answers need a Model, but this problem has a Simulator: use method="learn"')
-        self.model = problem.dynamics.prepared(design)
-        self.build_cost = problem.prepared_build_cost(design)
-        self.discount = np.array(problem.objective.discount, dtype=float)
-        self.must_end = problem.objective.discount == 1
+        discount = float(problem.objective.discount)
+        with jax.enable_x64(True):
+            model, build_cost = problem.dynamics.prepared(design), problem.prepared_build_cost(design)
+        return KnownProblem(model, build_cost, discount if discount == 1 else np.array(discount), discount == 1)
 
     def chain(self, design: Design) -> Chain:
         return Chain(self.model.interior(), design, self.discount)

@@ -1,0 +1,1 @@
+"""Learning a design and its policy from sampled steps alone, in float32."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from envpg.errors import InputError
 from envpg.relay.table import Row, TableError, filled_rows, parse_numbers, possible_headers, quote
@@ -33,6 +33,17 @@ class Users:
     positions: NDArray[np.float64]
     weights: NDArray[np.float64]
     ids: tuple[str, ...]
+
+    @staticmethod
+    def at(positions: ArrayLike, weights: ArrayLike | None = None) -> "Users":
+        """Users from arrays, named user-1, user-2 and so on."""
+        positions = np.array(positions, dtype=float)
+        if positions.shape[1:] != (2,) or not positions.size or not np.isfinite(positions).all():
+            raise InputError("positions must be one or more rows of two finite numbers")
+        weights = np.ones(len(positions)) if weights is None else np.array(weights, dtype=float)
+        if weights.shape != positions.shape[:1] or not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+            raise InputError("weights must be a finite number for each user, none negative and not all zero")
+        return Users(positions, weights, tuple(f"user-{number + 1}" for number in range(len(weights))))
 
 
 @dataclass(frozen=True)

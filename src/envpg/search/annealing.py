@@ -33,6 +33,10 @@ class Annealing(NamedTuple):
         return knobs._replace(design_rate=knobs.design_rate * (progress >= self.warm_up))
 
 
+# The paper gives no figures for its schedule. Algorithm 1 and its oracle share this one.
+PAPER_ANNEALING = Annealing(Knobs(0.3, 0.05, 0.004, 5e-3), Knobs(0.005, 0.015, 2e-4, 5e-4), warm_up=0.1)
+
+
 class Stretch(NamedTuple):
     """Some iterations that cover part of an annealing."""
 
@@ -44,7 +48,7 @@ class Stretch(NamedTuple):
     def knobs(self, iteration: Array) -> Knobs:
         return self.annealing.at(self.begin + (self.end - self.begin) * iteration / self.iterations)
 
-    def split(self, parts: int) -> list["Stretch"]:
+    def split(self, parts: int = 200) -> list["Stretch"]:
         marks = sorted({self.iterations * part // parts for part in range(parts + 1)})
         shares = [self.begin + (self.end - self.begin) * mark / self.iterations for mark in marks]
         return [

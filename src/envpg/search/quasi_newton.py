@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-FIRST_STEP = 0.05
+# A bold first step would leap out of the narrow basins that moves are meant to find.
+FIRST_STEP = 0.003
 SMALLEST_STEP = 1e-9
 SMALLEST_GAIN = 1e-13
 SUFFICIENT_DECREASE, SUFFICIENT_FLATTENING = 1e-4, 0.9

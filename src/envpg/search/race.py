@@ -16,7 +16,7 @@ from envpg.core.space import DesignSpace
 from envpg.search import moves
 
 # Costs closer than this share belong to one optimum, and only one of them stays in the race.
-SAME_COST = 1e-5
+SAME_COST = 3e-4
 
 
 class Leg(NamedTuple):
@@ -99,6 +99,11 @@ class Race(NamedTuple):
             design = moves.move(self.parameters, self.space.from_unit(parent.unit), rng)
             states.append(self.method.move(parent.state, self.space.to_unit(design)))
         return states
+
+
+def lone_heats(efforts: Iterable[Any]) -> list[Heat]:
+    """One start and no search, in parts that only serve to report progress."""
+    return [Heat((Leg(effort, 1),), starts=int(number == 0)) for number, effort in enumerate(efforts)]
 
 
 def most_runs(heats: Iterable[Heat]) -> Iterable[tuple[int, Any]]:

@@ -1,0 +1,3 @@
+from envpg.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,34 @@
+"""Perturbed designs that never leave the bounds."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+
+class Perturbation(NamedTuple):
+    """Uniform noise around a design, cut off at the bounds.
+
+    Clipped Gaussian noise is lopsided near a bound. This is symmetric about its own mean everywhere,
+    so a mirrored pair is always legal, and it is several times cheaper to draw.
+    """
+
+    centre: Array
+    half_width: Array
+
+    @staticmethod
+    def around(unit: Array, spread: Array, extent: Array) -> "Perturbation":
+        reach = 3**0.5 * spread
+        low, high = jnp.maximum(unit - reach, 0), jnp.minimum(unit + reach, extent)
+        return Perturbation((low + high) / 2, (high - low) / 2)
+
+    @property
+    def precision(self) -> Array:
+        """1 / Var u for each coordinate, and 0 for one that is held fixed."""
+        return jnp.where(self.half_width > 0, 3 / self.half_width**2, 0.0)
+
+    def nudges(self, key: PRNGKeyArray, shape: tuple[int, ...], mirrored: bool) -> Array:
+        """Draws of u - E u: [twin, *shape, parameter], with one twin or a mirrored two."""
+        nudge = self.half_width * jax.random.uniform(key, (*shape, self.centre.size), minval=-1.0)
+        return jnp.tensordot(jnp.array([1.0, -1.0] if mirrored else [1.0]), nudge, axes=0)

@@ -1,0 +1,3 @@
+"""Limits that the command line checks before it imports JAX."""
+
+MIN_STEPS = 20_000

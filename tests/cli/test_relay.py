@@ -1,0 +1,97 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from envpg.cli import main
+
+USERS = "id,x,y,weight\nAnn,0,0,2\n=1+1,4,0,1\nZoë,0,4,1\n"
+
+
+@pytest.fixture
+def relay(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*options, users=USERS, base="7,5", out="run", file="users.csv"):
+        (tmp_path / file).write_text(users, encoding="utf-8")
+        return main(["relay", file, "--base", base, "--relays", "1", "--out", out, *options])
+
+    return run
+
+
+def rows(path):
+    return list(csv.reader(path.read_text(encoding="utf-8").splitlines()))
+
+
+def test_a_run_writes_its_folder(relay, tmp_path, capsys):
+    assert relay() == 0
+    run = tmp_path / "run"
+    assert capsys.readouterr().out.startswith("Cost 32 per message")
+    files = ["history.npz", "plan.png", "policy.npz", "relays.csv", "result.json", "routes.csv"]
+    assert sorted(path.name for path in run.iterdir()) == files
+    header, (name, x, y) = rows(run / "relays.csv")
+    assert (header, name, float(x), float(y)) == (["id", "x", "y"], "relay-1", pytest.approx(4), pytest.approx(3))
+    assert rows(run / "routes.csv") == [
+        ["from", "to"],
+        ["Ann", "relay-1"],
+        ["'=1+1", "relay-1"],
+        ["Zoë", "relay-1"],
+        ["relay-1", "base-1"],
+    ]
+    result = json.loads((run / "result.json").read_text())
+    assert (result["format"], result["status"], result["cost"]) == (1, "solved", pytest.approx(32))
+    np.testing.assert_allclose(np.load(run / "history.npz")["design/relays"][-1], [[4, 3]])
+
+
+def test_json_and_a_negative_base(relay, capsys):
+    assert relay("--json", base="-5,-3") == 0
+    captured = capsys.readouterr()
+    np.testing.assert_allclose(json.loads(captured.out)["design"]["relays"], [[-2, -1]])
+    assert captured.err == ""
+
+
+def test_a_run_is_replaced_only_by_force(relay, tmp_path, capsys):
+    relay()
+    (tmp_path / "run" / "notes.txt").write_text("mine")
+    before = (tmp_path / "run" / "relays.csv").read_text()
+    assert relay(base="1,1") == 2
+    assert "--force" in capsys.readouterr().err
+    assert (tmp_path / "run" / "relays.csv").read_text() == before
+    assert relay("--force", base="1,1") == 0
+    assert (tmp_path / "run" / "relays.csv").read_text() != before
+    assert (tmp_path / "run" / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("options", "changes", "message"),
+    [
+        ([], {"users": "x,z\n1,2\n"}, "users.csv"),
+        ([], {"users": "x,y\n1,2\nNaN,3\n"}, "users.csv, line 3"),
+        ([], {"users": "x,y,weight\n1,2,-1\n"}, "users.csv, line 2"),
+        ([], {"users": "x,y\n"}, "users.csv"),
+        (["--reliability", "0"], {}, "--reliability must lie in (0, 1]"),
+        (["--reliability", "nan"], {}, "--reliability must lie in (0, 1]"),
+        (["--reliability", "high"], {}, "--reliability"),
+        (["--hop-cost", "-1"], {}, "--hop-cost must be"),
+        (["--relays", "0"], {}, "--relays must be"),
+        (["--steps", "5"], {}, "--steps"),
+        (["--method", "best"], {}, "--method"),
+        ([], {"base": "7"}, "--base must be two numbers"),
+        ([], {"out": "users.csv/run"}, "Cannot write to users.csv/run"),
+        (["--force"], {"out": ".", "file": "routes.csv"}, "routes.csv is the input"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(relay, tmp_path, capsys, options, changes, message):
+    assert relay(*options, **changes) == 2
+    out, err = capsys.readouterr()
+    assert message in err
+    assert (out, err.count("\n"), len(list(tmp_path.iterdir()))) == ("", 1, 1)
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["relay", "none.csv", "--base=1,2", "--relays=1", "--out=x"]])
+def test_help_and_errors_import_no_jax(arguments):
+    program = f"import sys, envpg.cli; envpg.cli.main({arguments}); sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0

@@ -1,0 +1,135 @@
+"""Small problems whose answers can be derived on paper."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Discrete
+
+import envpg
+from envpg.relay import Site, Users, origin, relay_problem
+
+
+def tabular(tables, objective, low=0.0, high=1.0, **options):
+    return envpg.Problem({"z": envpg.Real(low, high)}, envpg.TabularModel(tables), objective, **options)
+
+
+def leaving(price, objective):
+    """T3: pay 1 + price z² a step, and end with probability z."""
+
+    def tables(design):
+        z = design["z"]
+        return envpg.Tables(
+            successors=jnp.array([[[0, 1]], [[1, 1]]]),
+            probabilities=jnp.array([[[1 - z, z]], [[1.0, 0.0]]]),
+            costs=jnp.array([[1 + price * z**2], [0.0]]),
+            start=jnp.array([1.0, 0.0]),
+            terminal=jnp.array([False, True]),
+        )
+
+    return tabular(tables, objective, low=0.05)
+
+
+def lottery():
+    """T6: stay for ever in a state costing z² with probability z, else in one costing 1 + z²."""
+
+    def tables(design):
+        z = design["z"]
+        costs = jnp.array([[z**2], [1 + z**2]])
+        return envpg.Tables(jnp.array([[[0]], [[1]]]), jnp.ones((2, 1, 1)), costs, jnp.array([z, 1 - z]))
+
+    return tabular(tables, envpg.Discounted(0.5))
+
+
+def two_steps():
+    """T7: pay (z - 1)², then (z + 1)² at half weight. Equal weights would give z = 0."""
+
+    def tables(design):
+        z = design["z"]
+        return envpg.Tables(
+            successors=jnp.array([[[1]], [[2]], [[2]]]),
+            probabilities=jnp.ones((3, 1, 1)),
+            costs=jnp.array([[(z - 1) ** 2], [(z + 1) ** 2], [0.0]]),
+            start=jnp.array([1.0, 0.0, 0.0]),
+            terminal=jnp.array([False, False, True]),
+        )
+
+    return tabular(tables, envpg.Discounted(0.5), low=-1.0)
+
+
+def priced_leaving():
+    """Pay 1 a step, end with probability z, and pay 16 z once: J = 1/z + 16 z."""
+    plain = leaving(0, envpg.UntilTerminal())
+    return envpg.Problem(plain.design, plain.dynamics, plain.objective, lambda design: 16 * design["z"])
+
+
+def one_choice(offset):
+    """T8: one step, costing offset or offset + 1."""
+
+    def tables(design):
+        costs = jnp.array([[offset, offset + 1.0], [0.0, 0.0]])
+        terminal = jnp.array([False, True])
+        return envpg.Tables(jnp.ones((2, 2, 1), int), jnp.ones((2, 2, 1)), costs, ~terminal * 1.0, terminal)
+
+    return tabular(tables, envpg.UntilTerminal())
+
+
+def random_model(seed, objective, states=7, actions=3, outcomes=4, parameters=3):
+    """Everything depends on the design: transitions, costs, the start and the build cost."""
+    rng = np.random.default_rng(seed)
+    shape = states, actions, outcomes
+    successors = rng.integers(states, size=shape)
+    successors[:, :, 0] = states - 1
+    logits, roots, first = (rng.normal(size=(*size, parameters + 1)) for size in (shape, shape, (states,)))
+    valid = (rng.random(shape[:2]) < 0.7) | (np.arange(actions) == rng.integers(actions, size=(states, 1)))
+    terminal = (np.arange(states) == states - 1) & isinstance(objective, envpg.UntilTerminal)
+
+    def tables(design):
+        z = jnp.append(design["z"], 1.0)
+        probabilities, start = jax.nn.softmax(logits @ z), jax.nn.softmax(first @ z)
+        return envpg.Tables(successors, probabilities, (roots @ z) ** 2, start, terminal, valid)
+
+    design = {"z": envpg.Real(-1, 1, shape=parameters)}
+    return envpg.Problem(design, envpg.TabularModel(tables), objective, lambda d: jnp.sin(d["z"]).sum())
+
+
+def relays_at(site, positions):
+    """A site's problem, and the design that puts its relays at these positions."""
+    return relay_problem(site), {"relays": np.array(positions, float) - origin(site)}
+
+
+def line(length, relays, **radio):
+    """T1: one user at 0 and the base at `length`."""
+    return Site(Users.at([[0, 0]]), (length, 0), relays, **radio)
+
+
+def triangle():
+    """T2: three weighted users and one relay."""
+    return Site(Users.at([[0, 0], [4, 0], [0, 4]], [2, 1, 1]), (7, 5), 1)
+
+
+class Depots(envpg.Simulator):
+    """A call comes from near one of three towns on a road, and the policy picks which depot answers.
+
+    With three depots the best design has one in each town, and costs the variance around a town.
+    """
+
+    action_space = Discrete(3)
+    towns = jnp.array([1.0, 2.5, 9.0])
+    variance = 0.2**2 / 3
+
+    def reset(self, design, key):
+        town_key, offset_key = jax.random.split(key)
+        return jax.random.choice(town_key, self.towns) + jax.random.uniform(offset_key, minval=-0.2, maxval=0.2)
+
+    def step(self, state, action, design, key):
+        return envpg.Step(state, (design["depots"][action, 0] - state) ** 2, True)
+
+    def action_features(self, observation, design):
+        return design["depots"] - observation
+
+
+def central_differences(function, point, step=1e-6):
+    point = np.asarray(point, float)
+    shifts = step * np.eye(point.size).reshape(-1, *point.shape)
+    slopes = [(function(point + shift) - function(point - shift)) / (2 * step) for shift in shifts]
+    return np.reshape(slopes, point.shape)
