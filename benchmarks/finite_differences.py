@@ -1,6 +1,6 @@
 """One exact value and gradient, against the paper's oracle: soft value iteration and central differences.
 
-    python benchmarks/finite_differences.py
+python benchmarks/finite_differences.py
 """
 
 import time
@@ -40,7 +40,9 @@ def oracle(site, relays):
     """Each shifted solve starts from the unshifted values, which saves it about a third of its sweeps."""
     cost, values = soft_cost(site, relays, np.zeros(len(relays) + len(site.users.ids)))
     shifts = STEP * np.eye(relays.size).reshape(-1, *relays.shape)
-    differences = [soft_cost(site, relays + s, values)[0] - soft_cost(site, relays - s, values)[0] for s in shifts]
+    differences = [
+        soft_cost(site, relays + s, values)[0] - soft_cost(site, relays - s, values)[0] for s in shifts
+    ]
     return cost, np.reshape(differences, relays.shape) / (2 * STEP)
 
 
@@ -64,7 +66,9 @@ def main():
         exact, fast = timed(ours, list(designs) * 20)
         differenced, slow = timed(lambda relays, site=site: oracle(site, relays), designs)
         error = max(abs(a[1]["relays"] - b[1]).max() for a, b in zip(exact, differenced, strict=False))
-        print(f"{reliability:5} {first:13.2f} {fast * 1e3:9.3f} {slow * 1e3:10.1f} {slow / fast:6.0f}  {error:.1e}")
+        print(
+            f"{reliability:5} {first:13.2f} {fast * 1e3:9.3f} {slow * 1e3:10.1f} {slow / fast:6.0f}  {error:.1e}"
+        )
 
 
 if __name__ == "__main__":

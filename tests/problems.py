@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 
 import envpg
 from envpg.relay import Site, Users, origin, relay_problem
@@ -119,7 +119,9 @@ class Depots(envpg.Simulator):
 
     def reset(self, design, key):
         town_key, offset_key = jax.random.split(key)
-        return jax.random.choice(town_key, self.towns) + jax.random.uniform(offset_key, minval=-0.2, maxval=0.2)
+        return jax.random.choice(town_key, self.towns) + jax.random.uniform(
+            offset_key, minval=-0.2, maxval=0.2
+        )
 
     def step(self, state, action, design, key):
         return envpg.Step(state, (design["depots"][action, 0] - state) ** 2, True)
@@ -133,3 +135,19 @@ def central_differences(function, point, step=1e-6):
     shifts = step * np.eye(point.size).reshape(-1, *point.shape)
     slopes = [(function(point + shift) - function(point - shift)) / (2 * step) for shift in shifts]
     return np.reshape(slopes, point.shape)
+
+
+class Cart(envpg.Simulator):
+    action_space = Box(-3.0, 3.0, (1,))
+
+    def reset(self, design, key):
+        return jnp.ones(1)
+
+    def step(self, state, action, design, key):
+        return envpg.Step(state + design["gain"] * action, 1.1 * state @ state + 1.8 * action @ action)
+
+
+def cart():
+    """T5: the best gain is 1, with action -x/2 and cost 80/31."""
+    design = {"gain": envpg.Real(0.2, 3.0)}
+    return envpg.Problem(design, Cart(), envpg.Discounted(0.9), lambda d: 18 / 31 * d["gain"] ** 2)

@@ -1,6 +1,7 @@
 """One contract for every method, on problems with known answers."""
 
 import logging
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +27,7 @@ def test_known_optima(name, method, tolerance):
     problem, z, cost = KNOWN[name]
     # The middle of the range would begin some of these at their answer.
     kind = problem.design["z"]
-    problem = envpg.Problem({"z": envpg.Real(kind.low, kind.high, start=0.9)}, *list(vars(problem).values())[1:4])
+    problem = replace(problem, design={"z": envpg.Real(kind.low, kind.high, start=0.9)})
     solution = envpg.solve(problem, method, steps=1_000_000, seed=1)
     assert solution.status == "solved"
     assert solution.design["z"] == pytest.approx(z, abs=tolerance)
@@ -121,12 +122,12 @@ class Endless(envpg.Simulator):
 
 
 def test_a_simulator_that_never_ends_is_not_reported_as_solved():
-    solution = envpg.solve(envpg.Problem({"z": envpg.Real(0, 1)}, Endless(), envpg.UntilTerminal()), steps=20_000)
-    assert (solution.status, solution.cost) == ("no finite cost", np.inf)
+    with pytest.raises(envpg.SolveError, match="do not end"):
+        envpg.solve(envpg.Problem({"z": envpg.Real(0, 1)}, Endless(), envpg.UntilTerminal()), steps=20_000)
 
 
 def test_nan_from_a_simulator_names_the_design():
-    with pytest.raises(envpg.SolveError, match="NaN or infinity at or near z="):
+    with pytest.raises(envpg.SolveError, match=r"By step .*, at z=-0\..* NaN or infinity"):
         envpg.solve(envpg.Problem({"z": envpg.Real(-1, 1)}, Endless(), envpg.Discounted(0.5)), steps=20_000)
 
 
@@ -136,5 +137,5 @@ def test_sampled_evaluation_covers_the_exact_cost():
     sampled = envpg.Problem(model.design, model.dynamics.simulator(design), model.objective)
     exact = 1.0025 / (1 - 0.95 * 0.95)
     estimates = [envpg.evaluate(sampled, design, [0, 0], steps=50_000, seed=seed) for seed in range(60)]
-    assert 52 <= sum(low < exact < high for _, (low, high), _ in estimates)
+    assert sum(low < exact < high for _, (low, high), _ in estimates) >= 52
     assert np.mean([estimate.cost for estimate in estimates]) == pytest.approx(exact, rel=0.005)

@@ -1,7 +1,8 @@
 """The public names."""
 
+from envpg.core.findings import Check
 from envpg.core.model import Model
-from envpg.core.objectives import Discounted, UntilTerminal
+from envpg.core.objectives import Discounted, FiniteHorizon, UntilTerminal
 from envpg.core.parameters import Points, Real
 from envpg.core.policy import Policy, TablePolicy
 from envpg.core.problem import Problem
@@ -9,14 +10,59 @@ from envpg.core.sampling import draw
 from envpg.core.simulator import Simulator, Step
 from envpg.core.space import Design
 from envpg.core.tabular import Tables, TabularModel
-from envpg.driver.evaluate import Evaluation, evaluate
-from envpg.driver.solution import History, Record, Solution
+from envpg.driver.check import check
+from envpg.driver.evaluate import ValueAndGrad, evaluate, value_and_grad
+from envpg.driver.sampled import Evaluation
 from envpg.driver.solve import solve
 from envpg.errors import InputError, SolveError
 from envpg.exact.method import Exact
 from envpg.exact.oracle import Oracle
-from envpg.exact.queries import generalised_q, gradient_terms, optimal_policy, value_and_grad
-from envpg.learn.method import Learn
+from envpg.exact.queries import generalised_q, gradient_terms, optimal_policy
+from envpg.gym.simulator import GymSimulator
+from envpg.learn.actor_critic import ActorCritic
+from envpg.learn.ppo import PPO
+from envpg.learn.settings import Learn
+from envpg.runs.solution import History, Record, Solution, load
 from envpg.search.annealing import Annealing, Knobs
 
-__all__ = ['Annealing', 'Design', 'Discounted', 'Evaluation', 'Exact', 'History', 'InputError', 'Knobs', 'Learn', 'Model', 'Oracle', 'Points', 'Policy', 'Problem', 'Real', 'Record', 'Simulator', 'Solution', 'SolveError', 'Step', 'TablePolicy', 'Tables', 'TabularModel', 'UntilTerminal', 'draw', 'evaluate', 'generalised_q', 'gradient_terms', 'optimal_policy', 'solve', 'value_and_grad']
+__all__ = [
+    "PPO",
+    "ActorCritic",
+    "Annealing",
+    "Check",
+    "Design",
+    "Discounted",
+    "Evaluation",
+    "Exact",
+    "FiniteHorizon",
+    "GymSimulator",
+    "History",
+    "InputError",
+    "Knobs",
+    "Learn",
+    "Model",
+    "Oracle",
+    "Points",
+    "Policy",
+    "Problem",
+    "Real",
+    "Record",
+    "Simulator",
+    "Solution",
+    "SolveError",
+    "Step",
+    "TablePolicy",
+    "Tables",
+    "TabularModel",
+    "UntilTerminal",
+    "ValueAndGrad",
+    "check",
+    "draw",
+    "evaluate",
+    "generalised_q",
+    "gradient_terms",
+    "load",
+    "optimal_policy",
+    "solve",
+    "value_and_grad",
+]

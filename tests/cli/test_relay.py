@@ -33,7 +33,12 @@ def test_a_run_writes_its_folder(relay, tmp_path, capsys):
     files = ["history.npz", "plan.png", "policy.npz", "relays.csv", "result.json", "routes.csv"]
     assert sorted(path.name for path in run.iterdir()) == files
     header, (name, x, y) = rows(run / "relays.csv")
-    assert (header, name, float(x), float(y)) == (["id", "x", "y"], "relay-1", pytest.approx(4), pytest.approx(3))
+    assert (header, name, float(x), float(y)) == (
+        ["id", "x", "y"],
+        "relay-1",
+        pytest.approx(4),
+        pytest.approx(3),
+    )
     assert rows(run / "routes.csv") == [
         ["from", "to"],
         ["Ann", "relay-1"],
@@ -91,7 +96,9 @@ def test_bad_input_gets_one_line_and_writes_nothing(relay, tmp_path, capsys, opt
     assert (out, err.count("\n"), len(list(tmp_path.iterdir()))) == ("", 1, 1)
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["relay", "none.csv", "--base=1,2", "--relays=1", "--out=x"]])
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["relay", "none.csv", "--base=1,2", "--relays=1", "--out=x"]]
+)
 def test_help_and_errors_import_no_jax(arguments):
     program = f"import sys, envpg.cli; envpg.cli.main({arguments}); sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0

@@ -100,7 +100,10 @@ def test_a_bad_simulator_is_named(step, message):
 
 def test_a_changed_global_is_noticed():
     settings = {"price": 1.0, "costs": np.array([[1.0], [0.0]])}
-    problem = tabular(lambda _: GOOD._replace(costs=settings["price"] * jnp.asarray(settings["costs"])), envpg.UntilTerminal())
+    problem = tabular(
+        lambda _: GOOD._replace(costs=settings["price"] * jnp.asarray(settings["costs"])),
+        envpg.UntilTerminal(),
+    )
     assert envpg.value_and_grad(problem, {"z": 0.5})[0] == 2
     settings["price"] = 1 + 1e-12
     assert envpg.value_and_grad(problem, {"z": 0.5})[0] > 2

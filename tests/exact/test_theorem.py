@@ -26,9 +26,13 @@ def dense_cost(problem, z, policy):
     """The cost by plain linear algebra, sharing nothing with the solver."""
     with jax.enable_x64(True):
         tables = jax.tree.map(np.asarray, problem.dynamics.tables({"z": z}))
-        chances = np.asarray(policy({"z": z}))[..., None] * tables.probabilities * ~tables.terminal[:, None, None]
+        chances = (
+            np.asarray(policy({"z": z}))[..., None] * tables.probabilities * ~tables.terminal[:, None, None]
+        )
     moves = np.einsum("sao,saot->st", chances, np.eye(7)[tables.successors])
-    values = np.linalg.solve(np.eye(7) - problem.objective.discount * moves, (chances * tables.costs).sum((1, 2)))
+    values = np.linalg.solve(
+        np.eye(7) - problem.objective.discount * moves, (chances * tables.costs).sum((1, 2))
+    )
     return tables.start @ values + np.sin(z).sum()
 
 
@@ -89,7 +93,9 @@ def test_corollary_1_the_score_term_vanishes_at_the_gibbs_policy():
 
     terms = envpg.gradient_terms(problem, design, policy, temperature=0.7)
     np.testing.assert_allclose(terms.score["z"], 0, atol=1e-9)
-    np.testing.assert_allclose(terms.total["z"], envpg.value_and_grad(problem, design, temperature=0.7)[1]["z"])
+    np.testing.assert_allclose(
+        terms.total["z"], envpg.value_and_grad(problem, design, temperature=0.7)[1]["z"]
+    )
 
 
 def test_equation_16_is_the_gradient_of_the_actors_loss():
@@ -109,7 +115,9 @@ def test_equation_16_is_the_gradient_of_the_actors_loss():
         chances = np.asarray(policy_of(preferences)(design))[..., None] * tables.probabilities
         moves = np.einsum("sao,saot->st", chances, np.eye(7)[tables.successors])
         occupancy = np.linalg.solve(np.eye(7) - 0.9 * moves.T, tables.start)
-        slopes = jax.grad(lambda f: temperature * occupancy @ actor_losses(f, q, valid, temperature))(preferences)
+        slopes = jax.grad(lambda f: temperature * occupancy @ actor_losses(f, q, valid, temperature))(
+            preferences
+        )
     np.testing.assert_allclose(slopes, central_differences(cost, preferences), atol=1e-7)
 
 

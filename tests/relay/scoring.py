@@ -21,5 +21,7 @@ def plan_cost(site, relays, relay_targets, user_targets):
 
     hops = [hop(relays[i], relay_targets[i], set(range(count + 1)) - {i}) for i in range(count)]
     onward = np.linalg.solve(np.eye(count) - [chances for chances, _ in hops], [cost for _, cost in hops])
-    firsts = [hop(user, aim, range(count)) for user, aim in zip(site.users.positions, user_targets, strict=True)]
+    firsts = [
+        hop(user, aim, range(count)) for user, aim in zip(site.users.positions, user_targets, strict=True)
+    ]
     return np.average([cost + chances @ onward for chances, cost in firsts], weights=site.users.weights)

@@ -60,7 +60,9 @@ def test_the_papers_network_in_any_units(method, steps, gap, scale, shift):
 
 def test_t1_relays_are_spaced_evenly():
     plan = plan_relays(line(6, 3))
-    np.testing.assert_allclose(plan.relays[plan.relays[:, 0].argsort()], [[1.5, 0], [3, 0], [4.5, 0]], atol=1e-5)
+    np.testing.assert_allclose(
+        plan.relays[plan.relays[:, 0].argsort()], [[1.5, 0], [3, 0], [4.5, 0]], atol=1e-5
+    )
     assert plan.cost == pytest.approx(9)
 
 

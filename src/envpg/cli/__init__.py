@@ -4,8 +4,10 @@ import sys
 
 import typer
 
+from envpg.cli.check import check
 from envpg.cli.paper import paper
 from envpg.cli.relay import relay
+from envpg.cli.solve import solve
 from envpg.errors import InputError, SolveError
 
 app = typer.Typer(
@@ -14,6 +16,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(relay)
+app.command()(solve)
+app.command()(check)
 app.command()(paper)
 
 

@@ -25,7 +25,8 @@ def relay(
     out: Out,
     reliability: Annotated[float, typer.Option(help="The chance that a hop reaches its target.")] = 1.0,
     sharpness: Annotated[
-        float, typer.Option(help="How strongly a missed hop favours near targets, per squared unit of length.")
+        float,
+        typer.Option(help="How strongly a missed hop favours near targets, per squared unit of length."),
     ] = 100.0,
     hop_cost: Annotated[float, typer.Option(help="Paid for each hop, on top of its squared length.")] = 0.0,
     method: Annotated[

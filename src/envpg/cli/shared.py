@@ -1,15 +1,22 @@
 """Options and set-up that the commands share."""
 
 import os
+import runpy
+import sys
+import traceback
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import platformdirs
 import typer
 
+from envpg.errors import InputError
 from envpg.limits import MIN_STEPS
+
+if TYPE_CHECKING:
+    from envpg import Problem
 
 
 class Method(StrEnum):
@@ -18,6 +25,9 @@ class Method(StrEnum):
     paper = "paper"
 
 
+Target = Annotated[
+    str, typer.Argument(metavar="FILE.py:NAME", help="A Problem, or a function that returns one.")
+]
 Out = Annotated[Path, typer.Option(help="The folder to write.", show_default=False)]
 Force = Annotated[bool, typer.Option("--force", help="Replace an earlier run in that folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print result.json in place of the summary.")]
@@ -36,3 +46,31 @@ def keep_compiled_code() -> None:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if os.access(folder, os.W_OK):
                 jax.config.update("jax_compilation_cache_dir", str(folder))
+
+
+def problem_at(target: str) -> "Problem":
+    """Run a user's file as Python would, though not as `__main__`, and take the problem that it names."""
+    file, _, name = target.rpartition(":")
+    if not (name.isidentifier() and Path(file).is_file()):
+        raise InputError(
+            f"{target!r} must be an existing Python file and a name in it, as in cart.py:problem"
+        )
+    keep_compiled_code()
+    from envpg import Problem
+
+    sys.path.insert(0, str(Path(file).resolve().parent))
+    try:
+        names = runpy.run_path(file)
+        found = names.get(name)
+        problem = found() if callable(found) else found
+    except Exception as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
+        ]
+        raise InputError(
+            f"{file}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
+        ) from error
+    if not isinstance(problem, Problem):
+        others = [other for other, value in names.items() if isinstance(value, Problem)]
+        raise InputError(f"{file} has no envpg.Problem named {name!r}: it has {', '.join(others) or 'none'}")
+    return problem

@@ -1,7 +1,8 @@
 """What is minimised."""
 
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
+from typing import ClassVar
 
 from envpg.errors import InputError
 
@@ -11,6 +12,7 @@ class Discounted:
     """The expected sum of costs, with step t weighted by `discount ** t`."""
 
     discount: float
+    horizon: ClassVar[None] = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.discount, Real) and 0 <= self.discount < 1):
@@ -23,9 +25,22 @@ class Discounted:
 class UntilTerminal:
     """The expected sum of costs until a terminal state, over the policies that reach one."""
 
-    @property
-    def discount(self) -> float:
-        return 1.0
+    discount: ClassVar[float] = 1.0
+    horizon: ClassVar[None] = None
 
 
-Objective = Discounted | UntilTerminal
+@dataclass(frozen=True)
+class FiniteHorizon:
+    """The expected sum of costs over `horizon` steps, or until a terminal state. Its policy sees the time."""
+
+    horizon: int
+    discount: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.horizon, Integral) and self.horizon >= 1):
+            raise InputError(f"The horizon must be a whole number of steps, at least 1, got {self.horizon!r}")
+        if not (isinstance(self.discount, Real) and 0 <= self.discount <= 1):
+            raise InputError(f"The discount must lie in [0, 1], got {self.discount!r}")
+
+
+Objective = Discounted | UntilTerminal | FiniteHorizon

@@ -1,7 +1,8 @@
 """The kinds of design parameter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -98,3 +99,11 @@ class Points(Real):
     def first(self, rng: np.random.Generator) -> Floats:
         # Midway would stack every point on one spot.
         return self.sample(rng) if self.start is None else self.start
+
+
+def describe(design: Mapping[str, Any]) -> str:
+    """A design in one line, for messages."""
+    shown = {
+        name: np.array2string(np.asarray(value), precision=6, threshold=20) for name, value in design.items()
+    }
+    return ", ".join(f"{name}={' '.join(text.split())}" for name, text in shown.items())

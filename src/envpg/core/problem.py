@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from envpg.core.external import ExternalSimulator
 from envpg.core.model import Model
 from envpg.core.objectives import Objective
 from envpg.core.parameters import Floats, Real
@@ -26,7 +27,7 @@ class Problem:
     """Minimise `objective` under `dynamics`, plus a one-off `build_cost`, over designs and policies."""
 
     design: Mapping[str, Real]
-    dynamics: Model | Simulator
+    dynamics: Model | Simulator | ExternalSimulator
     objective: Objective
     build_cost: Callable[[Design], ArrayLike] | None = None
 
@@ -38,13 +39,15 @@ class Problem:
                 raise InputError(f"design[{name!r}] must be a parameter such as envpg.Real(low, high)")
         if not 0 < self.space.size <= MAX_PARAMETERS:
             raise InputError(f"A design holds 1 to {MAX_PARAMETERS:,} numbers, got {self.space.size:,}")
-        if not isinstance(self.dynamics, Model | Simulator):
+        if not isinstance(self.dynamics, Model | Simulator | ExternalSimulator):
             raise InputError(
-                "dynamics must be an instance of envpg.Simulator or envpg.Model: "
+                "dynamics must be an instance of envpg.Simulator, GymSimulator or Model: "
                 "wrap a function that returns Tables in envpg.TabularModel"
             )
         if not isinstance(self.objective, Objective):
-            raise InputError("objective must be envpg.Discounted(discount) or envpg.UntilTerminal()")
+            raise InputError(
+                "objective must be envpg.Discounted(discount), UntilTerminal() or FiniteHorizon(steps)"
+            )
         if not (self.build_cost is None or callable(self.build_cost)):
             raise InputError("build_cost must be a function of the design")
 

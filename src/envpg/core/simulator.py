@@ -25,7 +25,7 @@ class Simulator(ABC):
     """
 
     action_space: Space
-    # State `Discrete(n)` here where observations are the integers below n; arrays need no space.
+    # Needed only where observations hold categories: each Discrete in it is one-hot encoded.
     observation_space: Space | None = None
 
     @abstractmethod
@@ -41,7 +41,7 @@ class Simulator(ABC):
         return state
 
     def valid_actions(self, observation: Any) -> Bool[Array, " action"] | None:
-        """Which actions may be taken; None allows all."""
+        """Which actions may be taken, for MultiDiscrete one part after another. None allows all."""
         return None
 
     def action_features(self, observation: Any, design: Design) -> Float[Array, "action feature"] | None:

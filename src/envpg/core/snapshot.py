@@ -44,6 +44,17 @@ class Snapshot(eqx.Module):
         """The shapes and types of what the function returns."""
         return self.program.results
 
+    def reads(self, marks: tuple) -> bool:
+        """Whether any result is computed from the arguments marked True. `marks` is shaped like them."""
+        jaxpr, marked = self.program.jaxpr, jax.tree.leaves(marks)
+        touched = {
+            id(variable) for variable, mark in zip(jaxpr.invars[::-1], marked[::-1], strict=False) if mark
+        }
+        for equation in jaxpr.eqns:
+            if touched.intersection(map(id, equation.invars)):
+                touched.update(map(id, equation.outvars))
+        return bool(touched.intersection(map(id, jaxpr.outvars)))
+
     def __call__(self, *args: Any) -> Any:
         jaxpr = self.program.jaxpr
         constants, inputs = self.data[: len(jaxpr.constvars)], self.data[len(jaxpr.constvars) :]
@@ -52,7 +63,9 @@ class Snapshot(eqx.Module):
 
 
 class _Program:
-    def __init__(self, jaxpr: jax.extend.core.Jaxpr, arguments: tuple, results: Any, sources: list[Any]) -> None:
+    def __init__(
+        self, jaxpr: jax.extend.core.Jaxpr, arguments: tuple, results: Any, sources: list[Any]
+    ) -> None:
         self.jaxpr, self.arguments, self.results = jaxpr, arguments, results
         # The text omits what inner jits and callbacks close over, so the code's owners count too.
         objects = [source for source in sources if not isinstance(source, int | float | str)]

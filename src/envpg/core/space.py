@@ -22,7 +22,6 @@ class DesignSpace(eqx.Module):
     extent: Floats  # The far corner: 1, or less along the short axes of Points and for fixed values.
 
     def __init__(self, parameters: Mapping[str, Real]) -> None:
-        parameters = dict(sorted(parameters.items()))  # The order in which JAX flattens a dict.
         self.shapes = tuple((name, parameter.shape) for name, parameter in parameters.items())
         self.low = _joined(parameter.low for parameter in parameters.values())
         self.high = _joined(parameter.high for parameter in parameters.values())
@@ -37,8 +36,12 @@ class DesignSpace(eqx.Module):
         return _joined(design[name] for name, _ in self.shapes)
 
     def unflatten(self, flat: Any) -> dict[str, Any]:
+        return self.split(self.shapes, flat)
+
+    @staticmethod
+    def split(shapes: Iterable[tuple[str, tuple[int, ...]]], flat: Any) -> dict[str, Any]:
         design, begin = {}, 0
-        for name, shape in self.shapes:
+        for name, shape in shapes:
             end = begin + math.prod(shape)
             design[name], begin = flat[..., begin:end].reshape(flat.shape[:-1] + shape), end
         return design
@@ -50,6 +53,19 @@ class DesignSpace(eqx.Module):
         """The design at a point of the cube, for NumPy or JAX arrays. Rounding never leaves the bounds."""
         return self.unflatten((self.low + unit * self.scale).clip(self.low, self.high))
 
+    def labels(self) -> list[str]:
+        """A name for each number in the flat vector, such as "k[2]"."""
+        return [f"{name}{list(index) or ''}" for name, shape in self.shapes for index in np.ndindex(shape)]
+
+    def on_bounds(self, unit: Floats, tolerance: float) -> dict[str, str]:
+        """The free numbers that lie at a bound, each with "low" or "high"."""
+        sides = np.where(unit <= tolerance, "low", np.where(unit >= self.extent - tolerance, "high", ""))
+        return {
+            label: str(side)
+            for label, side, free in zip(self.labels(), sides, self.extent, strict=True)
+            if side and free
+        }
+
     def unit_gradient(self, gradient: Design) -> Array:
         """A gradient by parameter name, as a gradient in the cube."""
         return jnp.concatenate([jnp.ravel(gradient[name]) for name, _ in self.shapes]) * self.scale
@@ -58,12 +74,6 @@ class DesignSpace(eqx.Module):
 def as_numpy(design: Design) -> dict[str, Any]:
     """A design or gradient as users get it: floats and NumPy arrays."""
     return {name: float(value) if np.ndim(value) == 0 else np.array(value) for name, value in design.items()}
-
-
-def describe(design: Design) -> str:
-    """A design in one line, for messages."""
-    shown = {name: np.array2string(np.asarray(value), precision=6, threshold=20) for name, value in design.items()}
-    return ", ".join(f"{name}={' '.join(text.split())}" for name, text in shown.items())
 
 
 def _joined(values: Iterable[Any]) -> Floats:

@@ -11,10 +11,11 @@ from gymnasium.spaces import Discrete
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from envpg.core.model import Model
+from envpg.core.parameters import describe
 from envpg.core.sampling import draw
 from envpg.core.simulator import Simulator, Step
 from envpg.core.snapshot import Snapshot
-from envpg.core.space import Design, describe
+from envpg.core.space import Design
 from envpg.errors import InputError
 
 # Wide enough for rows that were rounded to float32; they are renormalised.

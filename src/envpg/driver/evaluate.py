@@ -1,69 +1,142 @@
-"""The cost of a given design."""
+"""The cost and the gradient at a given design: exact with a model, and else sampled."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from scipy.special import stdtrit
 
 from envpg.core.model import Model
 from envpg.core.policy import Policy, TablePolicy
 from envpg.core.problem import Problem
 from envpg.core.snapshot import Snapshot
-from envpg.core.space import Design
-from envpg.errors import InputError
-from envpg.exact.queries import policy_cost
-from envpg.learn.episodes import sample_cost
+from envpg.core.space import Design, as_numpy
+from envpg.driver.sampled import Evaluation, check_whole, evaluation_steps, margin, sampled_cost, sound_world
+from envpg.errors import InputError, SolveError
+from envpg.exact import queries
+from envpg.learn.actions import blank_action
+from envpg.learn.gradient import sample_gradient, trained
+from envpg.learn.method import learning
+from envpg.learn.policies import greedy_policy
+from envpg.learn.settings import Learn
 from envpg.learn.world import World
+from envpg.limits import MIN_STEPS
 
-# Without a discount nothing says how long an episode is, so sampling leaves room for long ones.
-ASSUMED_LENGTH = 100
+GRADIENT_SPREAD = 0.02
 
 
-class Evaluation(NamedTuple):
-    cost: float  # inf if the policy may never terminate
-    cost_interval: tuple[float, float]  # 95%
+class ValueAndGrad(tuple[float, dict[str, Any]]):
+    """A pair of the cost and its gradient by parameter name, which also carries their 95% intervals."""
+
+    cost_interval: tuple[float, float]
+    gradient_interval: dict[str, tuple[Any, Any]]
     simulator_steps: int
 
+    @staticmethod
+    def of(cost: Evaluation, gradient: dict[str, Any], margins: dict[str, Any]) -> "ValueAndGrad":
+        pair = ValueAndGrad((cost.cost, gradient))
+        _, pair.cost_interval, pair.simulator_steps = cost
+        pair.gradient_interval = {
+            name: (mean - margins[name], mean + margins[name]) for name, mean in gradient.items()
+        }
+        return pair
 
-class _FunctionPolicy(Policy):
-    function: Snapshot
 
-    def __call__(self, observation: Any, *, time: int | None = None, key: PRNGKeyArray | None = None) -> Any:
-        return self.act(observation)
-
-    def act(self, observation: Any) -> Array:
-        return jnp.asarray(self.function(observation), jnp.int32).reshape(())
+def has_exact_answers(problem: Problem) -> bool:
+    return isinstance(problem.dynamics, Model) and problem.objective.horizon is None
 
 
 def evaluate(
     problem: Problem,
     design: Design,
-    policy: Policy | Callable[[Any], Any] | np.ndarray | list[int],
+    policy: Policy | Callable[..., Any] | np.ndarray | list[int],
     *,
-    steps: int = 1_000_000,
+    steps: int = 200_000,
     seed: int = 0,
 ) -> Evaluation:
     """The cost of `policy` on `design`: exact with a model, else from at most `steps` sampled steps.
 
-    `policy` is a solution's, an action for each state, or a function from an observation to an action,
-    which for a simulator is written with JAX.
+    `policy` is a solution's, an action for each state, or a function from an observation to an action.
+    For a simulator that function is written with JAX, and under `FiniteHorizon` it also gets the time.
     """
     design = problem.checked(design)
     if not callable(policy):
         policy = TablePolicy(np.asarray(policy))
-    if isinstance(problem.dynamics, Model):
-        cost = policy_cost(problem, design, policy.actions if isinstance(policy, TablePolicy) else policy)
+    if has_exact_answers(problem):
+        cost = queries.policy_cost(
+            problem, design, policy.actions if isinstance(policy, TablePolicy) else policy
+        )
         return Evaluation(cost, (cost, cost), 0)
 
-    world = World(problem)
-    if isinstance(policy, TablePolicy) and policy.actions.shape != (world.senses.observations,):
+    check_whole("steps", steps, MIN_STEPS)
+    world, check = sound_world(problem)
+    leaf, *others = world.senses.leaves
+    if isinstance(policy, TablePolicy) and (others or leaf.sizes != policy.actions.shape[:1]):
         raise InputError("A table of actions needs a Discrete observation_space, and one action for each")
     if not isinstance(policy, Policy):
-        policy = _FunctionPolicy(Snapshot(policy, world.observation))
-    length = ASSUMED_LENGTH if world.discount == 1 else 2 / (1 - float(world.discount))
-    sample = sample_cost(world, problem.space.to_unit(design), policy, steps, length, seed)
-    margin = float(stdtrit(sample.episodes - 1, 0.975)) * sample.standard_error if np.isfinite(sample.cost) else 0
-    return Evaluation(sample.cost, (sample.cost - margin, sample.cost + margin), sample.steps)
+        policy = _FunctionPolicy.of(policy, world)
+    cost = sampled_cost(world, problem.space.to_unit(design), policy, steps - check.simulator_steps, seed)
+    return cost._replace(simulator_steps=cost.simulator_steps + check.simulator_steps)
+
+
+def value_and_grad(
+    problem: Problem,
+    design: Design,
+    *,
+    steps: int = 1_000_000,
+    seed: int = 0,
+    temperature: float = 0.0,
+    regulariser: queries.Regulariser = "kl",
+) -> ValueAndGrad:
+    """The least cost at `design` over all policies, and its gradient.
+
+    With a model both are exact, and soft if `temperature` > 0. Otherwise a policy is learned there, and
+    measured on whole episodes, so that the intervals owe nothing to a critic.
+    """
+    if has_exact_answers(problem):
+        cost, gradient = queries.value_and_grad(problem, design, temperature, regulariser)
+        return ValueAndGrad.of(Evaluation(cost, (cost, cost), 0), gradient, dict.fromkeys(gradient, 0.0))
+    if temperature:
+        raise InputError("A temperature needs a model: sampled values are those of the greedy policy")
+
+    check_whole("steps", steps, MIN_STEPS)
+    space, unit = problem.space, problem.space.to_unit(problem.checked(design))
+    world, check = sound_world(problem)
+    kept = evaluation_steps(world, steps)
+    half = (steps - kept - check.simulator_steps) // 2
+    with learning(world, Learn().recipe(world, "episode", half), heats=[]) as learner:
+        state, training_steps = trained(learner, unit, half, seed)
+        slope = sample_gradient(learner, state, GRADIENT_SPREAD, half, seed)
+    value = sampled_cost(world, unit, greedy_policy(world, state.agent, unit), kept, seed)
+    if not np.isfinite([value.cost, *slope.mean]).all():
+        raise SolveError(f"Too few episodes ended within {steps:,} steps: raise steps, or use FiniteHorizon")
+    used = check.simulator_steps + training_steps + slope.steps + value.simulator_steps
+    by_name = (
+        as_numpy(space.unflatten(flat / space.scale))
+        for flat in (slope.mean, margin(slope.standard_error, slope.stretches))
+    )
+    return ValueAndGrad.of(value._replace(simulator_steps=used), *by_name)
+
+
+class _FunctionPolicy(Policy):
+    function: Snapshot
+    blank: np.ndarray
+
+    @staticmethod
+    def of(function: Callable[..., Any], world: World) -> "_FunctionPolicy":
+        blank = blank_action(world.senses.actions)
+        view = [part for part in world.example_view() if part is not None]
+        snapshot = Snapshot(function, *view)
+        if sum(leaf.size for leaf in jax.tree.leaves(snapshot.results)) != blank.size:
+            raise InputError(
+                f"The policy must return an action of shape {blank.shape}, got {snapshot.results}"
+            )
+        return _FunctionPolicy(snapshot, blank)
+
+    def __call__(self, observation: Any, *, time: int | None = None, key: PRNGKeyArray | None = None) -> Any:
+        return self.act(observation, None if time is None else jnp.float32(time))
+
+    def act(self, observation: Any, time: Array | None) -> Array:
+        return jnp.asarray(self.function(observation, time), self.blank.dtype).reshape(self.blank.shape)

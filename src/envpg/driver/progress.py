@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
-from envpg.driver.solution import Record
+from envpg.runs.solution import Record
 
 
 @contextmanager
@@ -17,4 +17,6 @@ def progress_bar(title: str, wanted: bool) -> Iterator[Callable[[Record], None]]
     shown = wanted and (console.is_terminal or console.is_jupyter)
     with Progress(*columns, console=console, transient=True, disable=not shown, redirect_stdout=False) as bar:
         task = bar.add_task("compiling", total=1)
-        yield lambda record: bar.update(task, completed=record.progress, description=f"cost {record.cost:.6g}")
+        yield lambda record: bar.update(
+            task, completed=record.progress, description=f"cost {record.cost:.6g}"
+        )

@@ -2,31 +2,42 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from numbers import Integral
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
-from envpg.core.model import Model
+from envpg.core.parameters import Floats, describe
+from envpg.core.policy import Policy
 from envpg.core.problem import Problem
 from envpg.core.space import as_numpy
-from envpg.driver.evaluate import evaluate
+from envpg.driver.evaluate import evaluate, has_exact_answers
 from envpg.driver.progress import progress_bar
-from envpg.driver.solution import History, Record, Solution
-from envpg.errors import InputError
+from envpg.driver.sampled import Evaluation, check_whole, evaluation_steps, sampled_cost, sound_world
+from envpg.errors import InputError, SolveError
 from envpg.exact.method import Exact, ExactSearch
 from envpg.exact.oracle import Oracle, OracleDescent
-from envpg.learn.method import PAPER, Learn, Learner
+from envpg.learn.method import learning
+from envpg.learn.settings import PAPER, Learn
 from envpg.limits import MIN_STEPS
+from envpg.runs.solution import History, Record, Solution, Status
 from envpg.search.race import LocalMethod, Race, Standings
 
 Settings = Exact | Learn | Oracle
 METHODS: dict[str, Settings] = {"exact": Exact(), "learn": Learn(), "paper": PAPER, "oracle": Oracle()}
 
-# Without a model, this share of the steps is kept for the final cost.
-EVALUATION_SHARE = 0.1
+# A number this close to a bound, as a share of its range, is reported as on it: a learner never quite rests.
+BOUND_TOLERANCE = 2e-3
+
+
+class _Job(NamedTuple):
+    """A method at work on a problem."""
+
+    local: LocalMethod
+    measure: Callable[[Floats, Policy], Evaluation]
+    steps_so_far: int = 0
 
 
 def solve(
@@ -41,70 +52,108 @@ def solve(
     """Find the best design and its policy.
 
     `method` is "exact", "learn", "paper", "oracle" or an object of settings; by default exact where
-    there is a model. `steps` caps all simulator steps. `callback` gets each record of the history as it is made.
+    there is a model. `steps` caps all simulator steps. `callback` gets each record of the history.
     """
     began = time.perf_counter()
     settings = _settings(problem, method)
     name = "paper" if settings == PAPER else type(settings).__name__.lower()
-    _check_whole("seed", seed, 0)
-    local, evaluation_steps = _local_method(problem, settings, steps)
+    check_whole("seed", seed, 0)
+    records: list[Record] = []
 
-    standings, records = Standings(), []
+    def solution(status: Status, policy: Policy, evaluation: Evaluation) -> Solution:
+        return Solution(
+            design=as_numpy(records[-1].design),
+            policy=policy,
+            cost=evaluation.cost,
+            cost_interval=evaluation.cost_interval,
+            status=status,
+            on_bounds=problem.space.on_bounds(standings.leaders[0].unit, BOUND_TOLERANCE),
+            method=name,
+            seed=int(seed),
+            simulator_steps=standings.steps + evaluation.simulator_steps,
+            seconds=time.perf_counter() - began,
+            history=History.of(records),
+        )
+
     # Compiled code releases the interpreter, and small programs fill cores better side by side.
-    with ThreadPoolExecutor(os.cpu_count()) as threads, progress_bar(name, progress) as show:
-        race = Race(local, problem.design, problem.space, seed, threads.map)
-        while standings.heats_run < len(local.heats):
-            standings = race.run_heat(standings)
-            best = standings.leaders[0]
-            design = as_numpy(problem.space.from_unit(best.unit))
-            done = standings.heats_run / len(local.heats)
-            records.append(Record(done, standings.steps, best.cost, best.gradient_norm, design))
-            show(records[-1])
-            if callback is not None:
-                callback(records[-1])
-
-    policy = local.policy(best)
-    cost, interval, final_steps = evaluate(problem, design, policy, steps=evaluation_steps, seed=seed)
-    return Solution(
-        design=dict(design),
-        policy=policy,
-        cost=cost,
-        cost_interval=interval,
-        status="solved" if np.isfinite(cost) else "no finite cost",
-        method=name,
-        seed=int(seed),
-        simulator_steps=standings.steps + final_steps,
-        seconds=time.perf_counter() - began,
-        history=History.of(records),
-    )
+    with (
+        progress_bar(name, progress) as show,
+        _job(problem, settings, steps, seed) as job,
+        _threads() as threads,
+    ):
+        race = Race(job.local, problem.design, problem.space, seed, threads.map)
+        standings = Standings(steps=job.steps_so_far)
+        try:
+            while standings.heats_run < len(job.local.heats):
+                standings = race.run_heat(standings)
+                records.append(_record(problem, standings, len(job.local.heats)))
+                show(records[-1])
+                if callback is not None:
+                    callback(records[-1])
+            policy = job.local.policy(standings.leaders[0])
+            evaluation = job.measure(standings.leaders[0].unit, policy)
+        except SolveError as error:
+            if records and isinstance(settings, Learn):
+                unknown = Evaluation(np.inf, (-np.inf, np.inf), 0)
+                error.solution = solution("failed", job.local.policy(standings.leaders[0]), unknown)
+            raise
+    return solution("solved" if np.isfinite(evaluation.cost) else "no finite cost", policy, evaluation)
 
 
 def _settings(problem: Problem, method: str | Settings | None) -> Settings:
     if method is None:
-        method = "exact" if isinstance(problem.dynamics, Model) else "learn"
+        method = "exact" if has_exact_answers(problem) else "learn"
     if isinstance(method, Settings):
         return method
-    if method not in METHODS:
+    if not isinstance(method, str) or method not in METHODS:
         raise InputError(f"method must be one of {list(METHODS)}, or an object of settings, got {method!r}")
     return METHODS[method]
 
 
-def _local_method(problem: Problem, settings: Settings, steps: int | None) -> tuple[LocalMethod, int]:
-    """The method at work on this problem, and the steps that it leaves for the final cost."""
-    if isinstance(settings, Exact):
-        return ExactSearch(settings, problem), 0
-    if isinstance(settings, Oracle):
-        return OracleDescent(settings, problem), 0
+@contextmanager
+def _job(problem: Problem, settings: Settings, steps: int | None, seed: int) -> Iterator[_Job]:
+    def exactly(unit: Floats, policy: Policy) -> Evaluation:
+        return evaluate(problem, problem.space.from_unit(unit), policy)
+
+    if not isinstance(settings, Learn):
+        yield _Job(
+            ExactSearch(settings, problem)
+            if isinstance(settings, Exact)
+            else OracleDescent(settings, problem),
+            exactly,
+        )
+        return
+
     steps = settings.default_steps(problem) if steps is None else steps
-    _check_whole("steps", steps, MIN_STEPS)
-    if isinstance(problem.dynamics, Model):
-        example = problem.example_design()
-        sampled = replace(problem, dynamics=problem.dynamics.prepared(example).simulator(example))
-        return Learner(settings, sampled, steps), 0
-    kept = int(EVALUATION_SHARE * steps)
-    return Learner(settings, problem, steps - kept), kept
+    check_whole("steps", steps, MIN_STEPS)
+    world, check = sound_world(problem)
+    kept = 0 if has_exact_answers(problem) else evaluation_steps(world, steps)
+
+    def by_sampling(unit: Floats, policy: Policy) -> Evaluation:
+        evaluation = sampled_cost(world, unit, policy, kept, seed)
+        if evaluation.cost == np.inf:
+            raise SolveError(
+                f"By step {steps:,}, at {describe(problem.space.from_unit(unit))}, the simulator still has "
+                "episodes that do not end: raise steps, or use Discounted or FiniteHorizon"
+            )
+        return evaluation
+
+    left = steps - kept - check.simulator_steps
+    recipe = settings.recipe(world, check.perturb, left)
+    with learning(world, recipe, settings.heats(problem, world, recipe, left)) as learner:
+        yield _Job(learner, by_sampling if kept else exactly, check.simulator_steps)
 
 
-def _check_whole(name: str, value: object, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be an integer of at least {least:,}, got {value!r}")
+@contextmanager
+def _threads() -> Iterator[ThreadPoolExecutor]:
+    threads = ThreadPoolExecutor(os.cpu_count())
+    try:
+        yield threads
+    finally:
+        threads.shutdown(cancel_futures=True)
+
+
+def _record(problem: Problem, standings: Standings, heats: int) -> Record:
+    best = standings.leaders[0]
+    design = as_numpy(problem.space.from_unit(best.unit))
+    return Record(standings.heats_run / heats, standings.steps, best.cost, best.gradient_norm, design)

@@ -57,8 +57,12 @@ class ExactSearch:
 
     def run(self, state: Descent, effort: int, seed: int) -> Runner:
         with jax.enable_x64(True):
-            state = jax.tree.map(np.asarray, _descend(self.known, self.problem.space, state, np.array(effort)))
-        return Runner(state, np.asarray(state.point), float(state.cost), float(np.linalg.norm(state.gradient)))
+            state = jax.tree.map(
+                np.asarray, _descend(self.known, self.problem.space, state, np.array(effort))
+            )
+        return Runner(
+            state, np.asarray(state.point), float(state.cost), float(np.linalg.norm(state.gradient))
+        )
 
     def policy(self, runner: Runner) -> TablePolicy:
         return optimal_policy(self.problem, self.problem.space.from_unit(runner.unit)).greedy
@@ -72,4 +76,6 @@ def _descend(known: KnownProblem, space: DesignSpace, descent: Descent, evaluati
         gradient = space.unit_gradient(analysis.gradient)
         return quasi_newton.update(descent, analysis.cost, gradient, space.extent), left - 1
 
-    return jax.lax.while_loop(lambda state: ~state[0].done & (state[1] > 0), iterate, (descent, evaluations))[0]
+    return jax.lax.while_loop(lambda state: ~state[0].done & (state[1] > 0), iterate, (descent, evaluations))[
+        0
+    ]

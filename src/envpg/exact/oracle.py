@@ -56,7 +56,9 @@ class OracleDescent:
 
     def run(self, state: _Cooling, effort: Stretch, seed: int) -> Runner:
         with jax.enable_x64(True):
-            state = jax.device_get(_cool(self.known, self.problem.space, state, jax.tree.map(np.array, effort)))
+            state = jax.device_get(
+                _cool(self.known, self.problem.space, state, jax.tree.map(np.array, effort))
+            )
         return Runner(state, np.asarray(state.walk.unit), float(state.cost), float(state.walk.gradient_norm))
 
     def policy(self, runner: Runner) -> TablePolicy:

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from envpg.core.parameters import Floats
+from envpg.core.parameters import Floats, describe
 from envpg.core.policy import TablePolicy
 from envpg.core.problem import Problem
-from envpg.core.space import Design, as_numpy, describe
+from envpg.core.space import Design, DesignSpace, as_numpy
 from envpg.errors import InputError, SolveError
 from envpg.exact.policy_iteration import Softness, terminating_actions
 from envpg.exact.theorem import Analysis, KnownProblem
@@ -51,11 +51,11 @@ class Optimum(NamedTuple):
 
 
 def value_and_grad(
-    problem: Problem, design: Design, *, temperature: float = 0.0, regulariser: Regulariser = "kl"
+    problem: Problem, design: Design, temperature: float, regulariser: Regulariser
 ) -> tuple[float, dict[str, Any]]:
-    """The least cost at `design` over all policies, and its gradient by parameter name."""
     numbers = _ask_optimum(_cost_and_gradient, problem, design, temperature, regulariser)
-    return float(numbers[0]), as_numpy(problem.space.unflatten(numbers[1:]))
+    gradient = DesignSpace.split(sorted(problem.space.shapes), numbers[1:])  # JAX sorts a dict's keys.
+    return float(numbers[0]), as_numpy({name: gradient[name] for name in problem.design})
 
 
 def optimal_policy(

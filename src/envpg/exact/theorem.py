@@ -46,11 +46,19 @@ class KnownProblem(NamedTuple):
     @staticmethod
     def of(problem: Problem, design: Design) -> "KnownProblem":
         if not isinstance(problem.dynamics, Model):
-            raise InputError('Exact answers need a Model, but this problem has a Simulator: use method="learn"')
+            raise InputError(
+                'Exact answers need a Model, but this problem has a Simulator: use method="learn"'
+            )
+        if problem.objective.horizon is not None:
+            raise InputError(
+                'Exact answers need Discounted or UntilTerminal: for FiniteHorizon, use method="learn"'
+            )
         discount = float(problem.objective.discount)
         with jax.enable_x64(True):
             model, build_cost = problem.dynamics.prepared(design), problem.prepared_build_cost(design)
-        return KnownProblem(model, build_cost, discount if discount == 1 else np.array(discount), discount == 1)
+        return KnownProblem(
+            model, build_cost, discount if discount == 1 else np.array(discount), discount == 1
+        )
 
     def chain(self, design: Design) -> Chain:
         return Chain(self.model.interior(), design, self.discount)
@@ -118,4 +126,6 @@ class KnownProblem(NamedTuple):
         direct, _ = pull_back(occupancy[:, None] * policy)
         build_cost, build = jax.value_and_grad(lambda design: 1.0 * self.build_cost(design))(design)
         cost = start @ values + build_cost
-        return Analysis(cost, policy, values, action_values, occupancy, direct, *pull_back_start(values), build)
+        return Analysis(
+            cost, policy, values, action_values, occupancy, direct, *pull_back_start(values), build
+        )

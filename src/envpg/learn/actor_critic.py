@@ -1,10 +1,14 @@
-"""The actor and the two-copy critic of Algorithm 1, for discrete actions."""
+"""The actor and the two-copy critic of Algorithm 1, for discrete actions.
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+The critic is Q(s, a, ζ̄ + u) = value(s, a) + u · slope(s, a): the step's copy of the design is the
+nudge u, and the future's copy is in its targets. The actor's outputs are the f of (21) times the
+temperature, so annealing sharpens the policy without any retraining.
+"""
 
-import equinox as eqx
+import os
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,30 +17,19 @@ from jaxtyping import Array, PRNGKeyArray
 
 from envpg.core.sampling import quantile
 from envpg.core.softness import gibbs, log_gibbs, state_values, surprise
+from envpg.learn.agent import MEMORY, Learning, Moment, Scales, new_network
 from envpg.learn.networks import Moments, Network
-from envpg.learn.rollouts import Batch, Behaviour, Shape, merged
+from envpg.learn.rollouts import Batch, Shape, merged, rows_of
+from envpg.learn.senses import View
 from envpg.learn.world import World
-from envpg.search.annealing import Knobs
 
-import os
 _T = lambda n, d: type(d)(os.environ.get(n, d))
 EXPLORATION = _T("EPS", 0.5)  # the chance that an exploring lane acts at random
-CRITIC_UPDATES, CRITIC_BATCH = _T("CU", 4), _T("CB", 256)
-ACTOR_UPDATES, ACTOR_BATCH = _T("AU", 2), _T("AB", 96)
+CRITIC_UPDATES, CRITIC_BATCH = _T("CU", 6), _T("CB", 192)
+ACTOR_UPDATES, ACTOR_BATCH = _T("AU", 3), _T("AB", 64)
 TARGET_RATE = _T("TR", 0.7)
-# Equation (16) vanishes once the actor is sure of itself, right or wrong. This pull does not.
-GIBBS_PULL = _T("GP", 1.0)
 # The critic sees nudges in this unit, so that its slopes are about as large as its values.
 NUDGE_UNIT = _T("NU", 0.1)
-# How many batches the scales of costs and values remember.
-MEMORY = 20
-
-_ADAM = optax.flatten(optax.scale_by_adam(b1=_T("B1", 0.8), b2=0.99))
-
-
-def td_target(costs: Array, terminated: Array, next_values: Array, discount: Array) -> Array:
-    """Equation (22), masked at true endings and without the step's own entropy term."""
-    return costs + discount * jnp.where(terminated, 0.0, next_values)
 
 
 def actor_losses(preferences: Array, action_values: Array, valid: Array, temperature: Array) -> Array:
@@ -46,175 +39,161 @@ def actor_losses(preferences: Array, action_values: Array, valid: Array, tempera
 
 
 def gibbs_losses(preferences: Array, action_values: Array, valid: Array, temperature: Array) -> Array:
-    """For each state, the cross-entropy from the critic's Gibbs policy (17) to the actor (21)."""
+    """For each state, the cross-entropy from the critic's Gibbs policy (17) to the actor (21).
+
+    Equation (16) vanishes once the actor is sure of itself, right or wrong. This pull does not.
+    """
     return -state_values(gibbs(action_values, valid, temperature), log_gibbs(preferences, valid, temperature))
 
 
-class ActorCritic(eqx.Module):
-    """Networks work on standardised inputs and values.
+@dataclass(frozen=True)
+class ActorCritic:
+    """Settings of Algorithm 1's policy learner."""
 
-    The critic is Q(s, a, ζ̄ + u) = value(s, a) + u · slope(s, a): the step's copy of the design is the
-    nudge u, and the future's copy is in its targets. The actor's outputs are the f of (21) times the
-    temperature, so annealing sharpens the policy without any retraining.
-    """
+    width: int = _T("W", 32)  # of the two hidden layers
 
-    actor: Network
-    critic: Network
+    def shape(self, steps: int, mirrored: bool) -> Shape:
+        """Smaller batches for a smaller budget, so that there are always enough iterations."""
+        lanes = next((lanes for lanes in (_T("LN", 192), 48) if steps >= _T("LT", 5_000) * lanes), 12)
+        return Shape(lanes, explorers=lanes // 3, length=4, mirrored=mirrored)
+
+    def untrained(self, world: World, rng: np.random.Generator) -> "_Agent":
+        per_row = world.senses.actions.outputs // world.input_shape().shape[0]
+        actor = new_network(world, self.width, per_row, rng)
+        critic = new_network(world, self.width, per_row * (1 + world.space.size), rng)
+        return _Agent(
+            Learning.begin(actor), Learning.begin(critic), critic, Scales.unknown(world), Moments.unknown()
+        )
+
+    def outlook(self, agent: "_Agent", moment: Moment) -> "ActorCriticOutlook":
+        return ActorCriticOutlook(agent, moment)
+
+
+class _Agent(NamedTuple):
+    actor: Learning
+    critic: Learning
     target: Network
-    actor_moments: Any
-    critic_moments: Any
-    inputs: Moments
-    values: Moments
+    scales: Scales
     step_costs: Moments  # of their size, on-policy: the unit of temperature
 
-    @staticmethod
-    def untrained(world: World, width: int, rng: np.random.Generator) -> "ActorCritic":
-        features, _ = world.senses.encode.results
-        rows, columns = features.shape
-        one_hot = bool(jnp.issubdtype(features.dtype, jnp.integer))
-        inputs = world.senses.observations if one_hot else columns
-        outputs = world.senses.actions // rows
-        actor = Network.random(inputs, width, outputs, one_hot, rng)
-        critic = Network.random(inputs, width, outputs * (1 + world.space.size), one_hot, rng)
-        moments = [zeros(jax.eval_shape(_ADAM.init, network)) for network in (actor, critic)]
-        unknown = Moments.unknown
-        return ActorCritic(actor, critic, critic, *moments, unknown((columns,)), unknown(), unknown())
+    @property
+    def policy_network(self) -> Network:
+        return self.actor.parameters
 
-    def temperature(self, knobs: Knobs) -> Array:
-        return knobs.temperature * jnp.where(self.step_costs.mean > 0, self.step_costs.mean, 1.0)
+    def temperature(self, moment: Moment) -> Array:
+        return moment.knobs.temperature * jnp.where(self.step_costs.mean > 0, self.step_costs.mean, 1.0)
 
-    def preferences(self, features: Array, actor: Network | None = None) -> Array:
-        """[observation, action], in units of cost: the lower, the likelier."""
-        outputs = (actor or self.actor)(self.inputs.standardise(features))
-        return self.values.deviation * outputs.reshape(len(features), -1)
+    def preferences(self, actor: Network, features: Array) -> Array:
+        """[view, action], in units of cost: the lower, the likelier."""
+        return self.scales.values.deviation * actor(self.scales.inputs.standardise(features)).reshape(
+            len(features), -1
+        )
 
-    def action_values(self, critic: Network, features: Array, actions: int) -> Array:
-        """Q without a nudge: [observation, action]."""
-        outputs = critic.leading(actions // features.shape[1])(self.inputs.standardise(features))
-        return self.values.mean + self.values.deviation * outputs.reshape(len(features), -1)
+    def action_values(self, critic: Network, features: Array, valid: Array) -> Array:
+        """Q without a nudge: [view, action]."""
+        outputs = critic.leading(valid.shape[1] // features.shape[1])(
+            self.scales.inputs.standardise(features)
+        )
+        return self.scales.in_costs(outputs.reshape(valid.shape))
 
-    def predict(self, critic: Network, features: Array, taken: Array, actions: int) -> tuple[Array, Array]:
+    def predict(self, critic: Network, features: Array, valid: Array, taken: Array) -> tuple[Array, Array]:
         """The value and the slope of Q for the action taken."""
-        per_row = actions // features.shape[1]
-        steps = jnp.arange(len(taken))
-        outputs = critic(self.inputs.standardise(features[steps, taken // per_row]))
-        outputs = self.values.deviation * outputs.reshape(len(taken), -1, per_row)
+        per_row = valid.shape[1] // features.shape[1]
+        outputs = critic(self.scales.inputs.standardise(features[jnp.arange(len(taken)), taken // per_row]))
+        outputs = outputs.reshape(len(taken), -1, per_row)
         outputs = (outputs * jax.nn.one_hot(taken % per_row, per_row)[:, None]).sum(axis=-1)
-        return self.values.mean + outputs[:, 0], outputs[:, 1:] / NUDGE_UNIT
+        return self.scales.in_costs(outputs[:, 0]), self.scales.values.deviation / NUDGE_UNIT * outputs[:, 1:]
 
 
-def zeros(shapes: Any) -> Any:
-    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+class ActorCriticOutlook:
+    def __init__(self, agent: _Agent, moment: Moment) -> None:
+        self.agent, self.moment, self.temperature = agent, moment, agent.temperature(moment)
+        world, uses = moment.world, moment.shape.steps
+        self.sense = world.lookup(lambda views: world.sense(views, moment.unit), uses)
+        self.policy = world.lookup(self._policy, uses)
+        self.values = world.lookup(self._values, uses)
 
+    def _policy(self, views: View) -> tuple[Array, Array]:
+        features, valid = self.sense(views)
+        return gibbs(
+            self.agent.preferences(self.agent.policy_network, features), valid, self.temperature
+        ), valid
 
-class Outlook:
-    """An agent at one design and temperature: all that one iteration asks of it."""
-
-    def __init__(self, agent: ActorCritic, world: World, unit: Array, knobs: Knobs, shape: Shape) -> None:
-        self.agent, self.world, self.unit, self.knobs, self.shape = agent, world, unit, knobs, shape
-        self.temperature = agent.temperature(knobs)
-        self.sense = world.lookup(lambda observations: world.sense(observations, unit), shape.steps)
-        self.policy = world.lookup(self._policy, shape.steps)
-        self.values = world.lookup(self._values, shape.steps)
-
-    def _policy(self, observations: Any) -> tuple[Array, Array]:
-        features, valid = self.sense(observations)
-        return gibbs(self.agent.preferences(features), valid, self.temperature), valid
-
-    def _values(self, observations: Any) -> Array:
-        policy, valid = self.policy(observations)
-        action_values = self.agent.action_values(self.agent.target, self.sense(observations)[0], valid.shape[1])
+    def _values(self, views: View) -> Array:
+        policy, valid = self.policy(views)
+        action_values = self.agent.action_values(self.agent.target, *self.sense(views))
         return state_values(policy, action_values + self.temperature * surprise(policy, valid))
 
-    def behave(self, observations: Any, exploring: Array, draws: Array) -> Array:
-        policy, valid = self.policy(observations)
+    def behave(self, views: View, exploring: Array, draws: Array) -> Array:
+        policy, valid = self.policy(views)
         chance = EXPLORATION * exploring[:, None]
         mixed = (1 - chance) * policy + chance * valid / valid.sum(axis=-1, keepdims=True)
-        return jax.vmap(quantile)(draws, mixed)
+        return jax.vmap(quantile)(draws[:, 0], mixed)[:, None]
 
-    def predict(self, observations: Any, actions: Array) -> tuple[Array, Array]:
-        features, valid = self.sense(observations)
-        return self.agent.predict(self.agent.critic, features, actions, valid.shape[1])
+    def predict(self, views: View, actions: Array) -> tuple[Array, Array]:
+        return self.agent.predict(self.agent.critic.parameters, *self.sense(views), actions[:, 0])
 
-    def score_term(self, observations: Any) -> Array:
+    def score_term(self, views: View) -> Array:
         """The mean of ∇_ζ ln π · Q^H in (14), summed over actions. The design reaches π through its inputs."""
-        features, valid = self.sense(observations)
-        action_values = self.agent.action_values(self.agent.critic, features, valid.shape[1])
+        agent, (features, valid) = self.agent, self.sense(views)
+        action_values = agent.action_values(agent.critic.parameters, features, valid)
 
         def loss(unit: Array) -> Array:
-            preferences = self.agent.preferences(self.world.sense(observations, unit)[0])
+            preferences = agent.preferences(agent.policy_network, self.moment.world.sense(views, unit)[0])
             return self.temperature * actor_losses(preferences, action_values, valid, self.temperature).mean()
 
-        return jax.grad(loss)(self.unit)
+        return jax.grad(loss)(self.moment.unit)
 
-    def improved(self, batch: Batch, targets: Array, key: PRNGKeyArray) -> ActorCritic:
+    def improved(self, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
         critic_key, actor_key = jax.random.split(key)
         agent = self._rescaled(batch, targets)
         agent = self._fit_critic(agent, batch, targets, critic_key)
         return self._improve_actor(agent, batch, actor_key)
 
-    def _rescaled(self, batch: Batch, targets: Array) -> ActorCritic:
-        """The agent with new statistics, and last layers that undo the change in its outputs."""
-        old = self.agent
-        features, _ = self.sense(jax.tree.map(lambda array: array[-1, :: max(1, self.shape.lanes // 32)], batch.observations))
-        values = old.values.including(targets.ravel(), MEMORY)
-        factor = old.values.deviation / values.deviation
-        per_row = self.world.senses.actions // features.shape[1]
-        is_value = jnp.arange(old.critic.biases[-1].size) < per_row
-        shift = is_value * (old.values.mean - values.mean) / values.deviation
-        return replace(
-            old,
-            actor=old.actor.rescaled(factor, 0.0),
-            critic=old.critic.rescaled(factor, shift),
-            target=old.target.rescaled(factor, shift),
-            inputs=old.inputs.including(merged(features).astype(float)),
-            values=values,
-            step_costs=old.step_costs.including(abs(batch.costs[0, :, self.shape.explorers :]).ravel(), MEMORY),
+    def _rescaled(self, batch: Batch, targets: Array) -> _Agent:
+        """The agent with new scales, and last layers that undo the change in its outputs."""
+        old, shape = self.agent, self.moment.shape
+        features, valid = self.sense(rows_of(batch.views, np.s_[-1, :: max(1, shape.lanes // 32)]))
+        scales, factor, shift = old.scales.including(features, targets)
+        shift *= jnp.arange(old.target.biases[-1].size) < valid.shape[1] // features.shape[1]
+        return _Agent(
+            old.actor._replace(parameters=old.actor.parameters.rescaled(factor, 0.0)),
+            old.critic._replace(parameters=old.critic.parameters.rescaled(factor, shift)),
+            old.target.rescaled(factor, shift),
+            scales,
+            old.step_costs.including(abs(batch.costs[0, :, shape.explorers :]).ravel(), MEMORY),
         )
 
-    def _fit_critic(self, agent: ActorCritic, batch: Batch, targets: Array, key: PRNGKeyArray) -> ActorCritic:
-        observations, actions = merged((batch.observations, batch.actions))
+    def _fit_critic(self, agent: _Agent, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
+        views, actions = merged((batch.views, batch.actions[..., 0]))
         nudges, targets = merged((batch.nudges, targets), 1)
 
         def loss(critic: Network, rows: Array) -> Array:
             """Equation (23)."""
-            features, valid = self.sense(jax.tree.map(lambda array: array[rows], observations))
-            values, slopes = agent.predict(critic, features, actions[rows], valid.shape[1])
+            values, slopes = agent.predict(critic, *self.sense(rows_of(views, rows)), actions[rows])
             errors = values + (nudges[:, rows] * slopes).sum(axis=-1) - targets[:, rows]
-            return ((errors / agent.values.deviation) ** 2).mean()
+            return ((errors / agent.scales.values.deviation) ** 2).mean()
 
         minibatches = _minibatches(key, len(actions), CRITIC_UPDATES, CRITIC_BATCH)
-        critic, moments = _descend(loss, agent.critic, agent.critic_moments, minibatches, self.knobs)
-        target = optax.incremental_update(critic, agent.target, TARGET_RATE)
-        return replace(agent, critic=critic, critic_moments=moments, target=target)
+        critic = agent.critic.descended(loss, minibatches, self.moment.knobs.network_rate)
+        return agent._replace(
+            critic=critic, target=optax.incremental_update(critic.parameters, agent.target, TARGET_RATE)
+        )
 
-    def _improve_actor(self, agent: ActorCritic, batch: Batch, key: PRNGKeyArray) -> ActorCritic:
-        observations = merged(batch.observations)
-        temperature = agent.temperature(self.knobs)
+    def _improve_actor(self, agent: _Agent, batch: Batch, key: PRNGKeyArray) -> _Agent:
+        views, shape, temperature = merged(batch.views), self.moment.shape, agent.temperature(self.moment)
 
         def loss(actor: Network, rows: Array) -> Array:
-            features, valid = self.sense(jax.tree.map(lambda array: array[rows], observations))
-            action_values = agent.action_values(agent.critic, features, valid.shape[1])
-            state = agent.preferences(features, actor), action_values, valid, temperature
-            on_policy = rows % self.shape.lanes >= self.shape.explorers
-            losses = _T("PG", 1.0) * on_policy * actor_losses(*state) + GIBBS_PULL * gibbs_losses(*state)
-            return losses.mean() * temperature / agent.values.deviation
+            features, valid = self.sense(rows_of(views, rows))
+            action_values = agent.action_values(agent.critic.parameters, features, valid)
+            state = agent.preferences(actor, features), action_values, valid, temperature
+            on_policy = rows % shape.lanes >= shape.explorers
+            losses = on_policy * actor_losses(*state) + gibbs_losses(*state)
+            return losses.mean() * temperature / agent.scales.values.deviation
 
-        minibatches = _minibatches(key, self.shape.rows, ACTOR_UPDATES, ACTOR_BATCH)
-        actor, moments = _descend(loss, agent.actor, agent.actor_moments, minibatches, self.knobs)
-        return replace(agent, actor=actor, actor_moments=moments)
+        minibatches = _minibatches(key, shape.rows, ACTOR_UPDATES, ACTOR_BATCH)
+        return agent._replace(actor=agent.actor.descended(loss, minibatches, self.moment.knobs.network_rate))
 
 
 def _minibatches(key: PRNGKeyArray, rows: int, count: int, size: int) -> Array:
     return (jax.random.bits(key, (count, min(size, rows))) % rows).astype(int)
-
-
-def _descend(
-    loss: Callable[[Network, Array], Array], network: Network, moments: Any, minibatches: Array, knobs: Knobs
-) -> tuple[Network, Any]:
-    def update(state: tuple[Network, Any], rows: Array) -> tuple[tuple[Network, Any], None]:
-        network, moments = state
-        direction, moments = _ADAM.update(jax.grad(loss)(network, rows), moments)
-        return (optax.tree.add_scale(network, -knobs.network_rate, direction), moments), None
-
-    return jax.lax.scan(update, (network, moments), minibatches)[0]

@@ -1,5 +1,6 @@
 """The cost of a policy at a design, from whole episodes without any perturbation."""
 
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,12 +12,13 @@ from jaxtyping import Array, PRNGKeyArray
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
 from envpg.core.sampling import new_key
-from envpg.learn.rollouts import select
+from envpg.errors import InputError
+from envpg.learn.jax_engine import select
 from envpg.learn.world import World
 
-# Episodes begin only in this share of the steps allowed, and the rest lets them end. Dropping the
-# unfinished ones instead would favour short episodes.
-OPEN_SHARE = 0.7
+# Where episodes have no known length, none begins in this last share of the steps, so that all can end.
+# Dropping the unfinished ones instead would favour short episodes.
+CLOSING_SHARE = 0.3
 # Below this weight the discount acts by ending episodes at random, which keeps the mean exact.
 LOWEST_WEIGHT = 0.02
 # Few widths, since each is compiled apart.
@@ -30,73 +32,115 @@ class Sample(NamedTuple):
     steps: int
 
 
-class _Lanes(NamedTuple):
-    states: Any
+class _Episodes(NamedTuple):
+    """The running episode of each lane."""
+
     keys: Array
     running: Array
+    times: Array
     weights: Array
-    costs: Array  # of the running episode
+    costs: Array
+
+
+class _Totals(NamedTuple):
+    """Welford's sums for each lane, which survive float32."""
+
     episodes: Array
-    means: Array  # Welford's sums, which survive float32
+    means: Array
     squares: Array
+    steps: Array
+
+
+class _Lanes(NamedTuple):
+    states: Any
+    episodes: _Episodes
+    totals: _Totals
+    ticks: Array
+
+
+def longest_episode(world: World) -> float:
+    """The steps after which an episode is over, or all that is left of it weighs next to nothing."""
+    discount = float(world.discount)
+    faded = math.inf if discount == 1 else math.ceil(-math.log(LOWEST_WEIGHT) / (1 - discount))
+    return min(world.senses.horizon or math.inf, faded)
 
 
 def sample_cost(world: World, unit: Floats, policy: Policy, steps: int, length: float, seed: int) -> Sample:
     """Use at most `steps` steps on episodes of roughly `length`. Equal seeds give equal random numbers."""
-    width = next((width for width in WIDTHS if steps >= 10 * length * width), WIDTHS[-1])
-    lanes, ticks, build_cost = jax.device_get(
-        _run(world, unit, policy, width, np.int32(min(steps // width, 2**31 - 1)), new_key(seed))
+    longest = longest_episode(world)
+    if steps < 2 * longest < math.inf:
+        raise InputError(f"Measuring this objective takes at least {2 * longest:,} steps, got {steps:,}")
+    width = next(
+        (width for width in WIDTHS if steps >= 10 * width * (length if longest == math.inf else longest)), 1
     )
-    counts, means = lanes["episodes"].astype(float), lanes["means"].astype(float)
-    episodes, used = int(counts.sum()), int(ticks) * width
-    if lanes["running"].any() or not episodes:
-        return Sample(np.nan if np.isnan(lanes["costs"]).any() else np.inf, np.inf, episodes, used)
-    mean = counts @ means / episodes
-    variance = (lanes["squares"].sum() + counts @ (means - mean) ** 2) / max(episodes - 1, 1)
-    return Sample(float(mean + build_cost), float(np.sqrt(variance / episodes)), episodes, used)
+    limit = min(steps // width, 2**31 - 1)
+    closing = longest if longest == world.senses.horizon else min(3 * longest, CLOSING_SHARE * limit)
+    ticks = np.array([limit - max(closing, longest if longest < math.inf else 0), limit], np.int32)
+    with world.opened(width) as opened:
+        episodes, totals, build_cost = jax.device_get(_run(opened, unit, policy, width, ticks, new_key(seed)))
+        opened.engine.raise_fault()
+
+    counts, means, used = (
+        totals.episodes.astype(float),
+        totals.means.astype(float),
+        int(totals.steps.sum(dtype=int)),
+    )
+    count = int(counts.sum())
+    if np.isnan(episodes["costs"]).any() or episodes["running"].any():
+        return Sample(np.nan if np.isnan(episodes["costs"]).any() else np.inf, np.inf, count, used)
+    mean = counts @ means / count
+    variance = (totals.squares.sum() + counts @ (means - mean) ** 2) / max(count - 1, 1)
+    return Sample(float(mean + build_cost), float(np.sqrt(variance / count)), count, used)
 
 
 @eqx.filter_jit
 def _run(
-    world: World, unit: Array, policy: Policy, width: int, limit: Array, key: PRNGKeyArray
-) -> tuple[dict[str, Array], Array, Array]:
-    lane_keys = jax.random.split(key, width)
+    world: World, unit: Array, policy: Policy, width: int, ticks: Array, key: PRNGKeyArray
+) -> tuple[dict[str, Array], _Totals, Array]:
+    last_opening, limit = ticks
+    lane_keys, zeros = jax.random.split(key, width), jnp.zeros(width)
 
-    def with_new_episodes(lanes: _Lanes, begin: Array) -> _Lanes:
+    def tick(lanes: _Lanes) -> _Lanes:
+        begins = ~lanes.episodes.running & (lanes.ticks <= last_opening)
         # Keys follow the episode's number, so two policies meet the same episodes however long each takes.
-        keys = jax.vmap(jax.random.fold_in)(lane_keys, lanes.episodes)
+        keys = jax.vmap(jax.random.fold_in)(lane_keys, lanes.totals.episodes)
         reset_keys, keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-        fresh = jax.vmap(world.reset, (None, 0))(unit, reset_keys), keys, begin, jnp.ones(width), jnp.zeros(width)
-        return _Lanes(*select(begin, fresh, tuple(lanes[:5])), *lanes[5:])
+        episodes = select(begins, _Episodes(keys, begins, zeros, zeros + 1, zeros), lanes.episodes)
+        lanes = lanes._replace(states=world.reset(begins, lanes.states, unit, reset_keys), episodes=episodes)
+        return _stepped(world, unit, policy, lanes, last=lanes.ticks + 1 == limit)
 
-    def tick(state: tuple[_Lanes, Array]) -> tuple[_Lanes, Array]:
-        lanes, ticks = state
-        lanes = with_new_episodes(lanes, ~lanes.running & (ticks < OPEN_SHARE * limit))
-        return _stepped(world, unit, policy, lanes), ticks + 1
+    def unfinished(lanes: _Lanes) -> Array:
+        wanted = (lanes.ticks <= last_opening) | (lanes.episodes.running.any() & (lanes.ticks < limit))
+        return wanted & ~jnp.isnan(lanes.episodes.costs).any()
 
-    def unfinished(state: tuple[_Lanes, Array]) -> Array:
-        lanes, ticks = state
-        return (ticks < OPEN_SHARE * limit) | (lanes.running.any() & (ticks < limit))
+    counts = zeros.astype(int)
+    idle = (
+        _Episodes(lane_keys, zeros > 0, zeros, zeros, zeros),
+        _Totals(counts, zeros, zeros, counts),
+        counts[0],
+    )
+    lanes = jax.lax.while_loop(unfinished, tick, _Lanes(world.blank_states(width), *idle))
+    episodes = {"running": lanes.episodes.running, "costs": lanes.episodes.costs}
+    return episodes, lanes.totals, world.build_cost(world.space.from_unit(unit))
 
-    zeros = jnp.zeros(width)
-    idle = _Lanes(world.blank_states(width), lane_keys, zeros > 0, zeros, zeros, zeros.astype(int), zeros, zeros)
-    lanes, ticks = jax.lax.while_loop(unfinished, tick, (idle, jnp.zeros((), int)))
-    totals = {name: getattr(lanes, name) for name in _Lanes._fields[2:]}
-    return totals, ticks, world.build_cost(world.space.from_unit(unit))
 
+def _stepped(world: World, unit: Array, policy: Policy, lanes: _Lanes, last: Array) -> _Lanes:
+    keys, running, times, weights, costs = lanes.episodes
+    step_keys, survival_keys, keys = jax.vmap(lambda key: jax.random.split(key, 3), out_axes=1)(keys)
+    actions = jax.vmap(policy.act)(*world.observe(lanes.states, times, unit))
+    step = world.step(running, lanes.states, times, actions, unit, step_keys)
+    costs = costs + jnp.where(running, weights * step.cost, 0.0)
 
-def _stepped(world: World, unit: Array, policy: Policy, lanes: _Lanes) -> _Lanes:
-    step_keys, survival_keys, keys = jax.vmap(lambda key: jax.random.split(key, 3), out_axes=1)(lanes.keys)
-    actions = jax.vmap(policy.act)(world.observe(lanes.states, unit))
-    step = jax.vmap(world.step, (0, 0, None, 0))(lanes.states, actions, unit, step_keys)
-    costs = lanes.costs + lanes.weights * step.cost
-
-    discounted = world.discount * lanes.weights
+    discounted = world.discount * weights
     weights = jnp.maximum(discounted, LOWEST_WEIGHT)
-    ends = step.terminated | (jax.vmap(jax.random.uniform)(survival_keys) * weights >= discounted)
+    fades = jax.vmap(jax.random.uniform)(survival_keys) * weights >= discounted
+    ends = running & (step.terminated | fades | last & (world.discount < 1))
 
-    episodes = lanes.episodes + ends
-    surprise = jnp.where(ends, costs - lanes.means, 0.0)
-    means = lanes.means + surprise / jnp.maximum(episodes, 1)
-    squares = lanes.squares + surprise * (costs - means)
-    return select(lanes.running, _Lanes(step.state, keys, ~ends, weights, costs, episodes, means, squares), lanes)
+    old = lanes.totals
+    episodes, surprise = old.episodes + ends, jnp.where(ends, costs - old.means, 0.0)
+    means = old.means + surprise / jnp.maximum(episodes, 1)
+    steps = old.steps + (running | world.engine.steps_idle_lanes)
+    totals = _Totals(episodes, means, old.squares + surprise * (costs - means), steps)
+    return _Lanes(
+        step.state, _Episodes(keys, running & ~ends, times + 1, weights, costs), totals, lanes.ticks + 1
+    )

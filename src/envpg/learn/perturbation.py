@@ -28,7 +28,6 @@ class Perturbation(NamedTuple):
         """1 / Var u for each coordinate, and 0 for one that is held fixed."""
         return jnp.where(self.half_width > 0, 3 / self.half_width**2, 0.0)
 
-    def nudges(self, key: PRNGKeyArray, shape: tuple[int, ...], mirrored: bool) -> Array:
-        """Draws of u - E u: [twin, *shape, parameter], with one twin or a mirrored two."""
-        nudge = self.half_width * jax.random.uniform(key, (*shape, self.centre.size), minval=-1.0)
-        return jnp.tensordot(jnp.array([1.0, -1.0] if mirrored else [1.0]), nudge, axes=0)
+    def nudges(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+        """Draws of u - E u: [*shape, parameter]."""
+        return self.half_width * jax.random.uniform(key, (*shape, self.centre.size), minval=-1.0)

@@ -8,11 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from envpg.core.policy import Policy, TablePolicy
-from envpg.core.softness import greedy
+from envpg.core.policy import Policy, TablePolicy, as_action
 from envpg.core.space import Design
+from envpg.errors import InputError
+from envpg.learn.actions import Choices
+from envpg.learn.agent import Agent
 from envpg.learn.networks import Moments, Network
-from envpg.learn.world import Senses, World
+from envpg.learn.senses import Senses, View
+from envpg.learn.world import World
 
 
 class NetworkPolicy(Policy):
@@ -22,24 +25,31 @@ class NetworkPolicy(Policy):
     design: Design
 
     def __call__(self, observation: Any, *, time: int | None = None, key: PRNGKeyArray | None = None) -> Any:
-        return int(_act(self, self.senses.checked(observation)))
+        horizon = self.senses.horizon
+        if horizon is not None and (time is None or not 0 <= time < horizon):
+            raise InputError(f"This policy needs the step's number, as time=0 to {horizon - 1}, got {time}")
+        return as_action(_act(self, self.senses.checked(observation), np.float32(time or 0)))
 
-    def act(self, observation: Any) -> Array:
-        features, valid = self.senses(observation, self.design)
-        return greedy(self.actor(self.inputs.standardise(features)).ravel(), valid)
-
-
-def greedy_policy(world: World, actor: Network, inputs: Moments, unit: np.ndarray) -> Policy:
-    """A table where the observations are a finite set, and else the network itself."""
-    policy = NetworkPolicy(actor, inputs, world.senses, world.space.from_unit(unit))
-    return policy if world.senses.observations is None else TablePolicy(np.asarray(_tabulate(policy)))
+    def act(self, observation: Any, time: Array | None) -> Array:
+        features, valid = self.senses(View(observation, time), self.design)
+        outputs = self.actor(self.inputs.standardise(features)).ravel()
+        return self.senses.actions.decode(self.senses.actions.best(outputs, valid))
 
 
-@eqx.filter_jit
-def _act(policy: NetworkPolicy, observation: Any) -> Array:
-    return policy.act(observation)
+def greedy_policy(world: World, agent: Agent, unit: np.ndarray) -> Policy:
+    """A table where views and actions are finite sets, and else the network itself."""
+    policy = NetworkPolicy(
+        agent.policy_network, agent.scales.inputs, world.senses, world.space.from_unit(unit)
+    )
+    if world.senses.count and isinstance(world.senses.actions, Choices):
+        return TablePolicy(np.asarray(_tabulate(policy)))
+    return policy
+
+
+_act = eqx.filter_jit(NetworkPolicy.act)
 
 
 @eqx.filter_jit
 def _tabulate(policy: NetworkPolicy) -> Array:
-    return jax.lax.map(policy.act, jnp.arange(policy.senses.observations, dtype=jnp.int32), batch_size=4096)
+    states = jnp.arange(policy.senses.count, dtype=jnp.int32)
+    return jax.lax.map(lambda state: policy.act(state, None), states, batch_size=4096)

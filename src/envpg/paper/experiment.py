@@ -35,7 +35,9 @@ def paper_users() -> Users:
     for centre in CLUSTERS:
         radii, turns = rng.uniform(size=(40 + rng.randint(10), 2)).T
         angles = 2 * np.pi * turns
-        positions.append(centre + (0.05 + 0.5 * radii[:, None]) * np.column_stack([np.cos(angles), np.sin(angles)]))
+        positions.append(
+            centre + (0.05 + 0.5 * radii[:, None]) * np.column_stack([np.cos(angles), np.sin(angles)])
+        )
     return Users.at(np.vstack(positions))
 
 

@@ -17,7 +17,9 @@ WINDOW = 10  # records, of about 200 in a run
 def save_figure(plans: list[Plan], path: Path) -> None:
     """Draw the runs of the first seed."""
     seed = plans[0].solution.seed
-    shown = {(plan.solution.method, plan.site.reliability): plan for plan in plans if plan.solution.seed == seed}
+    shown = {
+        (plan.solution.method, plan.site.reliability): plan for plan in plans if plan.solution.seed == seed
+    }
     figure = Figure(figsize=(15, 7.5), layout="constrained")
     axes = figure.subplot_mosaic("ABE;CDE")
     for letter, (name, (method, reliability)) in zip("ABCD", PANELS.items(), strict=True):
@@ -35,7 +37,9 @@ def _draw_gradient_norms(axes: Axes, plans: list[Plan]) -> None:
         millions = history.simulator_steps / 1e6
         norms = history.gradient_norm / relay_problem(plan.site).design["relays"].scale.max()
         average = np.convolve(norms, np.ones(WINDOW) / WINDOW, mode="valid")
-        (line,) = axes.plot(millions[WINDOW - 1 :], average, linewidth=2, label=f"κ = {plan.site.reliability:g}")
+        (line,) = axes.plot(
+            millions[WINDOW - 1 :], average, linewidth=2, label=f"κ = {plan.site.reliability:g}"
+        )
         axes.plot(millions, norms, color=line.get_color(), alpha=0.2, linewidth=0.8)
     axes.set(title="(c) Algorithm 1: gradient norm and its moving average", yscale="log")
     axes.set(xlabel="simulator steps (millions)", ylabel="cost per unit of length")

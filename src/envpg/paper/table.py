@@ -8,7 +8,10 @@ import numpy as np
 from envpg.paper.experiment import METHODS, RELIABILITIES
 from envpg.relay import Plan
 
-PUBLISHED = {"published Algorithm 1": (12.99, 14.00, 14.80, 15.60), "published oracle": (13.00, 13.83, 14.76, 15.27)}
+PUBLISHED = {
+    "published Algorithm 1": (12.99, 14.00, 14.80, 15.60),
+    "published oracle": (13.00, 13.83, 14.76, 15.27),
+}
 
 
 class Cell(NamedTuple):
@@ -47,7 +50,9 @@ def cells(runs: list[Run]) -> Iterable[Cell]:
 def gaps_to_oracle(runs: list[Run]) -> np.ndarray:
     """How far each run of Algorithm 1 ended above the oracle's run from the same start, as a share."""
     oracle = {(run.reliability, run.seed): run.cost for run in runs if run.method == "oracle"}
-    return np.array([run.cost / oracle[run.reliability, run.seed] - 1 for run in runs if run.method == "paper"])
+    return np.array(
+        [run.cost / oracle[run.reliability, run.seed] - 1 for run in runs if run.method == "paper"]
+    )
 
 
 def as_text(runs: list[Run]) -> str:

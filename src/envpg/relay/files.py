@@ -8,7 +8,7 @@ import numpy as np
 from envpg.relay.picture import save_picture
 from envpg.relay.planner import Plan
 from envpg.runs.folder import write_csv
-from envpg.runs.save import write_solution
+from envpg.runs.solution import write_solution
 
 
 def write_plan(plan: Plan, folder: Path) -> dict[str, Any]:

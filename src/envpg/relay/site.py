@@ -45,14 +45,18 @@ class Site:
         if not (isinstance(self.relays, Integral) and 1 <= self.relays <= MAX_RELAYS):
             raise SettingError("relays", f"must be a whole number from 1 to {MAX_RELAYS}, got {self.relays}")
         if len(self.users.ids) * self.relays > MAX_LINKS:
-            raise SettingError("relays", f"times users may be at most {MAX_LINKS:,}: merge nearby users by weight")
+            raise SettingError(
+                "relays", f"times users may be at most {MAX_LINKS:,}: merge nearby users by weight"
+            )
         if not 0 < self.reliability <= 1:
             raise SettingError("reliability", f"must lie in (0, 1], got {self.reliability}: write 90% as 0.9")
         for name in ("sharpness", "hop_cost"):
             if not 0 <= getattr(self, name) < np.inf:
                 raise SettingError(name, f"must be a finite number, 0 or more, got {getattr(self, name)}")
         if (span := self.span) and not SPAN[0] <= span <= SPAN[1]:
-            raise SettingError("base", f"and users span {span:.3g} units, outside {SPAN[0]:g} to {SPAN[1]:g}: use another unit"
+            raise SettingError(
+                "base",
+                f"and users span {span:.3g} units, outside {SPAN[0]:g} to {SPAN[1]:g}: use another unit",
             )
 
     @property

@@ -54,6 +54,10 @@ def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]
 def _refuse_clashes(targets: list[Path], force: bool, inputs: Iterable[Path]) -> None:
     for target in filter(Path.exists, reversed(targets)):
         if target.is_dir() or any(target.samefile(source) for source in inputs):
-            raise InputError(f"{target} is {'a folder' if target.is_dir() else 'the input'}: choose another folder")
+            raise InputError(
+                f"{target} is {'a folder' if target.is_dir() else 'the input'}: choose another folder"
+            )
         if not force:
-            raise InputError(f"{target} exists: choose another folder, or use --force to replace it")
+            raise InputError(
+                f"{target} exists: choose another folder, or replace it with --force (force=True in Python)"
+            )

@@ -11,33 +11,35 @@ Parameters = Mapping[str, Real]
 
 # Shares of a parameter's scale. Sizes are mixed, since some optima lie a hair from a cliff.
 JITTER, SHOVE = (0.005, 0.1), (0.02, 0.1)
-ROW_CHANCE, SHOVE_CHANCE = 0.85, 0.35
+SHOVE_CHANCE = 2 / 3
 
 
 def start(parameters: Parameters, rng: np.random.Generator, first: bool) -> Design:
     return {name: kind.first(rng) if first else kind.sample(rng) for name, kind in parameters.items()}
 
 
-def move(parameters: Parameters, design: Design, rng: np.random.Generator) -> Design:
+def move(
+    parameters: Parameters, design: Design, relocation_chance: float, rng: np.random.Generator
+) -> Design:
     """Relocate or shove one row of some `Points`, or else jitter every parameter."""
     movable = [(name, kind) for name, kind in parameters.items() if isinstance(kind, Points)]
-    size = _log_uniform(JITTER, rng)
+    size, relocates = _log_uniform(JITTER, rng), rng.random() < relocation_chance
     moved = dict(design)
-    if movable and rng.random() < ROW_CHANCE:
+    if movable and (relocates or rng.random() < SHOVE_CHANCE):
         name, points = movable[rng.integers(len(movable))]
-        row, moved[name] = rng.integers(points.count), design[name].copy()
-        moved[name][row] = _next_place(points, design[name], row, rng)
-        size /= 5
+        row, rows = rng.integers(points.count), design[name].copy()
+        shove = rng.normal(0, _log_uniform(SHOVE, rng) * points.scale[row])
+        rows[row] = _new_place(points, np.delete(rows, row, axis=0), rng) if relocates else rows[row] + shove
+        moved[name], size = rows, size / 5
     return {name: moved[name] + rng.normal(0, size * kind.scale) for name, kind in parameters.items()}
 
 
-def _next_place(points: Points, rows: Floats, row: int, rng: np.random.Generator) -> Floats:
-    if rng.random() < SHOVE_CHANCE:
-        return rows[row] + rng.normal(0, _log_uniform(SHOVE, rng) * points.scale[row])
-    place, host = points.new_place(rng), rng.integers(points.count)
-    if host != row and rng.random() < 0.5:
+def _new_place(points: Points, others: Floats, rng: np.random.Generator) -> Floats:
+    place = points.new_place(rng)
+    if len(others) and rng.random() < 0.4:
         # Beside another point it can take over part of that one's work.
-        return rows[host] + rng.uniform(0, 0.5) * (place - rows[host])
+        host = rng.choice(others)
+        return host + rng.uniform(0, 0.5) * (place - host)
     return place
 
 

@@ -68,7 +68,9 @@ def _bfgs(inverse_hessian: Array, step: Array, change: Array) -> Array:
     return inverse_hessian + (along - jnp.outer(step, image) - jnp.outer(image, step)) / curvature
 
 
-def _projected_step(point: Array, gradient: Array, inverse_hessian: Array, reach: Array, extent: Array) -> Array:
+def _projected_step(
+    point: Array, gradient: Array, inverse_hessian: Array, reach: Array, extent: Array
+) -> Array:
     free = ~((point <= 0) & (gradient > 0) | (point >= extent) & (gradient < 0))
     downhill = -gradient * free
     newton = inverse_hessian @ downhill * free

@@ -30,6 +30,7 @@ class Heat(NamedTuple):
     legs: tuple[Leg, ...]
     starts: int = 0
     moves: int = 0
+    relocation_chance: float = 0.55  # the other moves are small ones
 
 
 class Runner(NamedTuple):
@@ -96,7 +97,9 @@ class Race(NamedTuple):
         for _ in range(heat.moves):
             # The lower of two draws favours the best without starving the rest.
             parent = leaders[rng.integers(len(leaders), size=2).min()]
-            design = moves.move(self.parameters, self.space.from_unit(parent.unit), rng)
+            design = moves.move(
+                self.parameters, self.space.from_unit(parent.unit), heat.relocation_chance, rng
+            )
             states.append(self.method.move(parent.state, self.space.to_unit(design)))
         return states
 

@@ -1,0 +1,41 @@
+"""`envpg solve`."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from envpg.cli.shared import Force, Json, Method, Out, Seed, Steps, Target, problem_at
+from envpg.errors import SolveError
+from envpg.runs.folder import SOLUTION_FILES, writing
+
+
+def solve(
+    target: Target,
+    out: Out,
+    method: Annotated[
+        Method | None, typer.Option(help="By default exact for a model, and else learn.")
+    ] = None,
+    steps: Steps = None,
+    seed: Seed = 0,
+    force: Force = False,
+    as_json: Json = False,
+) -> int:
+    """Find the best design and policy for any Problem."""
+    with writing(out, SOLUTION_FILES, force) as draft:
+        problem = problem_at(target)
+        from envpg.driver.solve import solve
+        from envpg.runs.solution import write_solution
+
+        try:
+            solution = solve(problem, method and method.value, steps=steps, seed=seed, progress=True)
+        except SolveError as error:
+            if error.solution is None:
+                raise
+            print(f"envpg: {error}", file=sys.stderr)
+            solution = error.solution
+        result = write_solution(solution, draft)
+    spent = f"{solution.simulator_steps:,} simulator steps and {solution.seconds:.1f} s"
+    print(json.dumps(result, indent=2) if as_json else f"{solution}\nWrote {out}, after {spent}")
+    return 0 if solution.status == "solved" else 1

@@ -1,0 +1,92 @@
+"""Finding out, before a long run, whether a problem would give a wrong design gradient."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from envpg.core.findings import Check, Finding
+from envpg.core.problem import Problem
+from envpg.driver.evaluate import has_exact_answers, value_and_grad
+from envpg.driver.sampled import check_whole, inspected_world, margin
+from envpg.errors import InputError, SolveError
+from envpg.learn.gradient import SampledGradient, sample_gradient, trained
+from envpg.learn.method import learning
+from envpg.learn.settings import Learn
+from envpg.learn.world import World
+from envpg.limits import MIN_STEPS
+
+SPREAD = 0.05
+# A critic trained this briefly is rough, so only a gap of this share of the gradient counts.
+TOLERATED_GAP = 0.5
+SHOWN = 8
+
+
+def check(problem: Problem, *, steps: int = 300_000, seed: int = 0) -> Check:
+    """Every fault that can be found, each with its fix. `steps=0` runs only the cheap part, as `solve` does.
+
+    The rest trains a policy briefly, holds it fixed, and compares the per-step design gradient with
+    differences of whole-episode costs under equal seeds.
+    """
+    if steps:
+        check_whole("steps", steps, MIN_STEPS)
+    found = Check()
+    try:
+        if has_exact_answers(problem):
+            value_and_grad(problem, problem.example_design())
+            return found
+        world, found = inspected_world(problem)
+        if problem.build_cost is None:
+            fix = "If the best design then sits on a bound, give the Problem a build_cost"
+            found = _with(found, Finding("note", "Nothing but the simulator prices the design", fix))
+        if steps and found.ok and found.perturb == "step":
+            unit = problem.space.to_unit(problem.example_design())
+            by_step, by_episode, used = _both_gradients(world, unit, steps - found.simulator_steps, seed)
+            found = _with(found, *_compared(world, unit, by_step, by_episode))
+            return replace(found, simulator_steps=found.simulator_steps + used)
+    except (InputError, SolveError) as error:
+        return _with(found, Finding("fault", str(error), ""))
+    return found
+
+
+def _with(found: Check, *findings: Finding) -> Check:
+    return replace(found, findings=(*found.findings, *findings))
+
+
+def _both_gradients(
+    world: World, unit: np.ndarray, steps: int, seed: int
+) -> tuple[SampledGradient, SampledGradient, int]:
+    recipe = Learn().recipe(world, "step", steps // 2)
+    with learning(world, recipe, heats=[]) as learner:
+        state, used = trained(learner, unit, steps // 2, seed)
+        by_step = sample_gradient(learner, state, SPREAD, steps // 4, seed)
+    paired = recipe._replace(perturb="episode", shape=recipe.shape._replace(mirrored=False))
+    with learning(world, paired, heats=[]) as learner:
+        by_episode = sample_gradient(learner, state, SPREAD, steps // 4, seed)
+    return by_step, by_episode, used + by_step.steps + by_episode.steps
+
+
+def _compared(
+    world: World, unit: np.ndarray, by_step: SampledGradient, by_episode: SampledGradient
+) -> Iterator[Finding]:
+    if np.isnan(by_episode.mean).any():
+        yield Finding(
+            "note", "Too few episodes ended to compare gradients", "Raise steps, and see that episodes end"
+        )
+        return
+    means = np.array([by_step.mean, by_episode.mean])
+    margins = np.array([margin(found.standard_error, found.stretches) for found in (by_step, by_episode)])
+    unexplained = (abs(means[0] - means[1]) - margins.sum(axis=0)).clip(0)
+    # The build cost's term is the same in both, and would only hide or inflate a gap.
+    own = means - np.asarray(world.priced(unit)[1])
+    agree = np.linalg.norm(unexplained) <= TOLERATED_GAP * np.linalg.norm(own, axis=1).max()
+    means, margins, labels = means / world.space.scale, margins / world.space.scale, world.space.labels()
+    figures = "; ".join(
+        f"{labels[i]}: {means[0, i]:.3g} ± {margins[0, i]:.2g} per step, {means[1, i]:.3g} ± {margins[1, i]:.2g} per episode"
+        for i in np.argsort(-unexplained, kind="stable")[:SHOWN]
+    )
+    if agree:
+        yield Finding("note", f"The two estimates of the gradient agree ({figures})", "")
+    else:
+        fix = 'The observation may hide part of the state, or show the design: solve with envpg.Learn(perturb="episode")'
+        yield Finding("fault", f"The two estimates of the gradient disagree ({figures})", fix)

@@ -1,0 +1,111 @@
+"""One copy of a user's environment, driven safely. Workers import this, so it imports no JAX."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers import TimeLimit
+
+from envpg.core.external import MASK
+from envpg.errors import InputError
+
+Apply = Callable[[Any, dict[str, Any]], object]
+
+# What is left of a discounted episode may be dropped once it weighs this little.
+NEGLIGIBLE_WEIGHT = 1e-3
+
+
+class Blueprint(NamedTuple):
+    make: Callable[[], gymnasium.Env]
+    apply: Apply
+    # Whether to apply the design again after a reset, which may have undone it.
+    reapply: bool = True
+
+
+class BadStep(Exception):
+    """The environment answered, but wrongly. The message completes "the simulator ..."."""
+
+
+class Copy:
+    def __init__(self, blueprint: Blueprint, horizon: int | None = None, discount: float = 1.0) -> None:
+        self.blueprint, self.horizon, self.discount = blueprint, horizon, discount
+        self.env = blueprint.make()
+        if not isinstance(self.env, gymnasium.Env):
+            raise InputError(f"The factory must return one gymnasium.Env, not {type(self.env).__name__}")
+        # The objective says how long an episode is, so a time limit must not look like an ending.
+        for layer in layers(self.env):
+            if isinstance(layer, TimeLimit):
+                layer._max_episode_steps = math.inf  # type: ignore[assignment]
+        self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
+        self.applied: bytes | None = None
+        self.time = 0
+        self.observation: Any = None
+
+    @property
+    def mask(self) -> np.ndarray | None:
+        has_mask = isinstance(self.observation, Mapping) and MASK in self.observation
+        return np.ravel(self.observation[MASK]).astype(np.int8) if has_mask else None
+
+    def apply(self, design: Mapping[str, Any]) -> None:
+        values = {name: np.array(value) if value.ndim else float(value) for name, value in design.items()}
+        self.blueprint.apply(self.env, values)
+        self.applied = _fingerprint(design)
+
+    def reset(self, design: Mapping[str, Any], seed: int) -> np.ndarray:
+        self.apply(design)
+        self.observation, _ = self.env.reset(seed=seed)
+        self.time = 0
+        if self.blueprint.reapply:
+            self.applied = None
+        return flattened(self.observation, self.observation_space)
+
+    def step(self, design: Mapping[str, Any], action: Any) -> tuple[float, bool, np.ndarray]:
+        """The cost, whether the episode is over, and the observation. Reward becomes cost here alone."""
+        if self.applied != _fingerprint(design):
+            self.apply(design)
+        action = (
+            int(action)
+            if isinstance(self.action_space, spaces.Discrete)
+            else np.array(action, self.action_space.dtype)
+        )
+        self.observation, reward, terminated, truncated, _ = self.env.step(action)
+        self.time += 1
+        if (
+            truncated
+            and not terminated
+            and self.time != self.horizon
+            and self.discount**self.time > NEGLIGIBLE_WEIGHT
+        ):
+            raise BadStep(
+                f"truncated an episode after {self.time} steps, so the rest of its cost is unknown: use "
+                f"FiniteHorizon({self.time}), or leave truncation to gymnasium's TimeLimit, which envpg lifts"
+            )
+        if getattr(reward, "size", 1) != 1:
+            raise BadStep(f"returned a reward of shape {np.shape(reward)} in place of one number")
+        cost = -float(reward.item() if isinstance(reward, np.ndarray) else reward)  # type: ignore[arg-type]
+        return cost, bool(terminated or truncated), flattened(self.observation, self.observation_space)
+
+
+def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    """The wrappers, outermost first, and then the environment itself."""
+    yield env
+    if isinstance(env, gymnasium.Wrapper):
+        yield from layers(env.env)
+
+
+def flattened(observation: Any, space: spaces.Space) -> np.ndarray:
+    """An observation's numbers, with a Dict's entries in sorted order as JAX has them."""
+    if space.shape is None:
+        parts = sorted(space.items()) if isinstance(space, spaces.Dict) else enumerate(space)  # type: ignore[arg-type]
+        return np.concatenate([flattened(observation[key], part) for key, part in parts])
+    array = np.asarray(observation)
+    if array.shape != space.shape:
+        raise BadStep(f"returned an observation of shape {array.shape}, but its space has {space.shape}")
+    return array.flatten()
+
+
+def _fingerprint(design: Mapping[str, Any]) -> bytes:
+    return b"".join([value.tobytes() for value in design.values()])

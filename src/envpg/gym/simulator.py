@@ -1,0 +1,52 @@
+"""A Gymnasium environment as a simulator."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from copy import copy
+from functools import cached_property
+from numbers import Integral
+
+import gymnasium
+from gymnasium.spaces import Space
+
+from envpg.core.external import ExternalSimulator, Pool
+from envpg.core.findings import Check
+from envpg.core.objectives import Objective
+from envpg.core.parameters import Real
+from envpg.errors import InputError
+from envpg.gym.copy import Apply, Blueprint, Copy
+from envpg.gym.pools import LocalPool, WorkerPool
+from envpg.gym.probes import Inspection
+
+
+class GymSimulator(ExternalSimulator):
+    """`make()` builds a new environment, and `apply(env, design)` gives it a design.
+
+    Wrappers are kept, but a `TimeLimit` is lifted: the objective says how long an episode is.
+    `workers` steps the copies in that many processes, which pays when a step takes 100 µs or more.
+    """
+
+    def __init__(self, make: Callable[[], gymnasium.Env], apply: Apply, *, workers: int = 0) -> None:
+        if not (callable(make) and callable(apply)):
+            raise InputError(
+                'GymSimulator needs two functions, as in (lambda: gym.make("Pendulum-v1"), apply)'
+            )
+        if not isinstance(workers, Integral) or workers < 0:
+            raise InputError(f"workers must be a whole number, 0 or more, got {workers!r}")
+        self.blueprint, self.workers = Blueprint(make, apply), int(workers)
+
+    @cached_property
+    def spaces(self) -> tuple[Space, Space]:
+        with closing(Copy(self.blueprint).env) as env:
+            return env.observation_space, env.action_space
+
+    def pool(self, copies: int, objective: Objective) -> Pool:
+        if self.workers:
+            return WorkerPool(self.blueprint, copies, objective, self.workers)
+        return LocalPool(self.blueprint, copies, objective)
+
+    def inspected(self, parameters: Mapping[str, Real], objective: Objective) -> tuple["GymSimulator", Check]:
+        inspection = Inspection(self.blueprint, parameters, objective)
+        check, safe = inspection.run(), copy(self)
+        safe.blueprint = inspection.blueprint
+        return safe, check

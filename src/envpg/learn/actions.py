@@ -1,0 +1,116 @@
+"""Action spaces, and the distributions that an actor puts on them.
+
+An actor works with raw actions: choices counted from 0, and numbers whose range is -1 to 1.
+Methods take any leading axes. Raw actions have one more axis, with an entry for each part.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Array
+
+from envpg.core.sampling import quantile
+from envpg.core.softness import gibbs, greedy, log_gibbs
+from envpg.errors import InputError
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Discrete and MultiDiscrete. The actor's outputs are preferences: the lower, the likelier."""
+
+    shape: tuple[int, ...]
+    sizes: tuple[int, ...]
+    starts: tuple[int, ...]
+
+    @property
+    def outputs(self) -> int:
+        return sum(self.sizes)
+
+    def decode(self, raw: Array) -> Array:
+        return (raw + np.array(self.starts, np.int32)).reshape(raw.shape[:-1] + self.shape)
+
+    def best(self, outputs: Array, valid: Array) -> Array:
+        return jnp.stack([greedy(*part) for part in self._parts(outputs, valid)], axis=-1)
+
+    def sample(self, outputs: Array, valid: Array, log_spread: Array, draws: Array) -> Array:
+        chances = [gibbs(*part, 1.0) for part in self._parts(outputs, valid)]
+        return jnp.stack([jax.vmap(quantile)(draws[:, i], part) for i, part in enumerate(chances)], axis=-1)
+
+    def log_chance(self, outputs: Array, valid: Array, log_spread: Array, raw: Array) -> Array:
+        logs = [log_gibbs(*part, 1.0) for part in self._parts(outputs, valid)]
+        return sum(jnp.take_along_axis(part, raw[..., i, None], -1)[..., 0] for i, part in enumerate(logs))
+
+    def penalty(self, outputs: Array, valid: Array, log_spread: Array, temperature: Array) -> Array:
+        """Negative entropy, so that no choice is given up early."""
+        parts = self._parts(outputs, valid)
+        return temperature * sum((gibbs(*part, 1.0) * log_gibbs(*part, 1.0)).sum(-1).mean() for part in parts)
+
+    def _parts(self, outputs: Array, valid: Array) -> list[tuple[Array, Array]]:
+        cuts = np.cumsum(self.sizes)[:-1]
+        return list(zip(jnp.split(outputs, cuts, -1), jnp.split(valid, cuts, -1), strict=True))
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Box. The actor's outputs are the means of a Gaussian. A side without bounds has scale 1."""
+
+    shape: tuple[int, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @property
+    def outputs(self) -> int:
+        return len(self.low)
+
+    def decode(self, raw: Array) -> Array:
+        low, high = np.array(self.low), np.array(self.high)
+        lower, upper = np.where(self._bounded, [low, high], np.clip(0, low, high) + np.array([[-1], [1]]))
+        action = (lower + upper) / 2 + (upper - lower) / 2 * raw
+        return action.clip(low, high).reshape(raw.shape[:-1] + self.shape)
+
+    def best(self, outputs: Array, valid: Array) -> Array:
+        return outputs
+
+    def sample(self, outputs: Array, valid: Array, log_spread: Array, draws: Array) -> Array:
+        return outputs + jnp.exp(log_spread) * jax.scipy.special.ndtri(draws.clip(1e-6, 1 - 1e-6))
+
+    def log_chance(self, outputs: Array, valid: Array, log_spread: Array, raw: Array) -> Array:
+        return -(((raw - outputs) * jnp.exp(-log_spread)) ** 2 / 2 + log_spread).sum(axis=-1)
+
+    def penalty(self, outputs: Array, valid: Array, log_spread: Array, temperature: Array) -> Array:
+        """Far past a bound every sample is clipped alike, and nothing would ever bring the mean back."""
+        return 0.1 * (self._bounded * jax.nn.relu(abs(outputs) - 1.2) ** 2).sum(axis=-1).mean()
+
+    @property
+    def _bounded(self) -> np.ndarray:
+        # Some environments write "no bound" as the largest float.
+        return np.abs([self.low, self.high]).max(axis=0) < 1e30
+
+
+Actions = Choices | Ranges
+
+
+def actions_of(space: Any) -> Actions:
+    def flat(array: Any) -> tuple:
+        return tuple(np.ravel(array).tolist())
+
+    if isinstance(space, spaces.Discrete):
+        return Choices((), flat(space.n), flat(space.start))
+    if isinstance(space, spaces.MultiDiscrete):
+        return Choices(space.shape, flat(space.nvec), flat(space.start))
+    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        return Ranges(space.shape, flat(space.low), flat(space.high))
+    raise InputError(f"action_space must be Discrete, MultiDiscrete or a Box of floats, got {space!r}")
+
+
+def blank_action(actions: Actions) -> np.ndarray:
+    return np.zeros(actions.shape, np.int32 if isinstance(actions, Choices) else np.float32)
+
+
+def parts(actions: Actions) -> int:
+    return math.prod(actions.shape)

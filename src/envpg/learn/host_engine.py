@@ -1,0 +1,149 @@
+"""Stepping many lanes of a simulator outside JAX, from inside compiled code.
+
+So one rollout loop serves both kinds. A buffer callback costs about 5 µs, where `io_callback` costs 120.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jax.experimental.buffer_callback import buffer_callback
+from jaxtyping import Array, PRNGKeyArray
+
+from envpg.core.external import ExternalSimulator, Orders, Pool, SimulatorFault
+from envpg.core.objectives import Objective
+from envpg.core.problem import Problem
+from envpg.core.simulator import Step
+from envpg.core.space import Design
+from envpg.errors import InputError
+from envpg.learn.actions import actions_of
+from envpg.learn.jax_engine import select
+from envpg.learn.senses import Leaf, Senses, leaves_of, nested
+
+
+@dataclass
+class _Session:
+    pool: Pool
+    steps: int = 0
+    fault: BaseException | None = None
+
+
+# Compiled code names its pool by number, so that one program serves every pool.
+_SESSIONS: dict[int, _Session] = {}
+_NUMBERS = itertools.count()
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Held apart from what is compiled: all sources compare equal."""
+
+    simulator: ExternalSimulator
+    objective: Objective
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Source)
+
+    def __hash__(self) -> int:
+        return 0
+
+
+class HostEngine(eqx.Module):
+    """The state of a lane is its last observation; the pool holds the rest."""
+
+    source: _Source
+    leaves: tuple[Leaf, ...]
+    structure: Any = eqx.field(static=True)
+    session: np.ndarray
+
+    copyable = steps_idle_lanes = start_varies = False
+
+    @staticmethod
+    def of(problem: Problem, simulator: ExternalSimulator) -> tuple["HostEngine", Senses]:
+        observation_space, action_space = simulator.spaces
+        example = jax.tree.map(_example, nested(observation_space))
+        leaves = leaves_of(example, observation_space)
+        senses = Senses(leaves, actions_of(action_space), problem.objective.horizon)
+        return HostEngine(
+            _Source(simulator, problem.objective), leaves, jax.tree.structure(example), np.array(-1, np.int32)
+        ), senses
+
+    @contextmanager
+    def opened(self, lanes: int) -> Iterator["HostEngine"]:
+        number = next(_NUMBERS)
+        with closing(self.source.simulator.pool(lanes, self.source.objective)) as pool:
+            _SESSIONS[number] = _Session(pool)
+            try:
+                yield replace(self, session=np.array(number, np.int32))
+            finally:
+                del _SESSIONS[number]
+
+    def raise_fault(self) -> None:
+        """Raise what went wrong during compiled code, which only saw NaN."""
+        session = _SESSIONS[int(self.session)]
+        if isinstance(fault := session.fault, SimulatorFault):
+            raise fault.at_step(session.steps) from fault.__cause__
+        if fault is not None:
+            raise fault
+
+    @property
+    def state(self) -> Any:
+        return [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in self.leaves]
+
+    def reset(self, where: Array, states: Any, designs: Design, keys: PRNGKeyArray) -> Any:
+        rows = self._call(_reset, 0, where, designs, jax.random.key_data(keys)[:, 0])
+        return select(where, self._observations(rows), states)
+
+    def step(self, where: Array, states: Any, actions: Array, designs: Design, keys: PRNGKeyArray) -> Step:
+        rows = self._call(_step, 2, where, designs, actions)
+        return Step(self._observations(rows[:, 2:]), rows[:, 0], rows[:, 1] != 0)
+
+    def observe(self, states: Any, designs: Design) -> Any:
+        return jax.tree.unflatten(self.structure, states)
+
+    def _call(self, function: Any, extra: int, where: Array, designs: Design, values: Array) -> Array:
+        width = extra + sum(math.prod(leaf.shape) for leaf in self.leaves)
+        rows = jax.ShapeDtypeStruct((len(where), width), jnp.float32)
+        # The lanes' data order the calls: each is computed from the one before.
+        return buffer_callback(function, rows, has_side_effect=True)(self.session, where, designs, values)
+
+    def _observations(self, rows: Array) -> list[Array]:
+        cuts = np.cumsum([math.prod(leaf.shape) for leaf in self.leaves])[:-1]
+        columns = zip(self.leaves, jnp.split(rows, cuts, axis=1), strict=True)
+        return [part.reshape(-1, *leaf.shape).astype(leaf.dtype) for leaf, part in columns]
+
+
+def _example(space: spaces.Space) -> jax.ShapeDtypeStruct:
+    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        raise InputError(f"Observations must be arrays, or Dicts and Tuples of them, got {space}")
+    is_category = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    return jax.ShapeDtypeStruct(space.shape, jnp.int32 if is_category else jnp.float32)
+
+
+def _reset(_context: Any, *buffers: Any) -> None:
+    _serve(False, *buffers)
+
+
+def _step(_context: Any, *buffers: Any) -> None:
+    _serve(True, *buffers)
+
+
+def _serve(stepping: bool, rows: Any, number: Any, where: Any, designs: Design, values: Any) -> None:
+    session, rows = _SESSIONS[int(np.asarray(number))], np.asarray(rows)
+    (copies,) = np.asarray(where).nonzero()
+    rows[...] = 0 if session.fault is None else np.nan
+    if session.fault is None and copies.size:
+        chosen = {name: np.asarray(value)[copies].astype(float) for name, value in designs.items()}
+        orders = Orders(copies, chosen, np.asarray(values)[copies])
+        session.steps += stepping * copies.size
+        try:
+            rows[copies] = session.pool.step(orders) if stepping else session.pool.reset(orders)
+        except BaseException as fault:  # Nothing may be raised through XLA.
+            session.fault, rows[...] = fault, np.nan

@@ -1,0 +1,145 @@
+"""Stepping many lanes of a simulator written in JAX."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from envpg.core.findings import PER_EPISODE, Check, Finding, idle_findings
+from envpg.core.problem import Problem
+from envpg.core.sampling import new_key
+from envpg.core.simulator import Simulator, Step
+from envpg.core.snapshot import Snapshot
+from envpg.core.space import Design
+from envpg.errors import InputError
+from envpg.learn.actions import Choices, actions_of, blank_action
+from envpg.learn.senses import Senses, leaves_of
+
+
+class JaxEngine(eqx.Module):
+    """Every argument has a leading axis of lanes."""
+
+    _reset: Snapshot
+    _step: Snapshot
+    _observe: Snapshot
+
+    # A state is a value, so it can be stepped twice; and lanes run in lock step, wanted or not.
+    copyable = steps_idle_lanes = True
+
+    @staticmethod
+    def of(problem: Problem, simulator: Simulator) -> tuple["JaxEngine", Senses]:
+        actions = actions_of(getattr(simulator, "action_space", None))
+        design, key = problem.example_design(), new_key(0)
+        reset = Snapshot(eqx.Partial(_reset, simulator), design, key)
+        step = Snapshot(eqx.Partial(_step, simulator), reset.results, blank_action(actions), design, key)
+        observe = Snapshot(eqx.Partial(_observe, simulator), reset.results, design)
+        hooks = Snapshot(eqx.Partial(_hooks, simulator), observe.results, design)
+        leaves = leaves_of(observe.results, simulator.observation_space)
+        senses = Senses(
+            leaves, actions, problem.objective.horizon, hooks if jax.tree.leaves(hooks.results) else None
+        )
+        return JaxEngine(reset, step, observe), senses
+
+    @contextmanager
+    def opened(self, lanes: int) -> Iterator["JaxEngine"]:
+        yield self
+
+    def raise_fault(self) -> None:
+        """Compiled code raises nothing: its faults show as NaN."""
+
+    @property
+    def state(self) -> Any:
+        return self._reset.results
+
+    @property
+    def start_varies(self) -> bool:
+        """Whether the design can affect the first state."""
+        design, _ = self._reset.arguments
+        return self._reset.reads((dict.fromkeys(design, True), False))
+
+    def reset(self, where: Array, states: Any, designs: Design, keys: PRNGKeyArray) -> Any:
+        return select(where, jax.vmap(self._reset)(designs, keys), states)
+
+    def step(self, where: Array, states: Any, actions: Array, designs: Design, keys: PRNGKeyArray) -> Step:
+        return jax.vmap(self._step)(states, actions, designs, keys)
+
+    def observe(self, states: Any, designs: Design) -> Any:
+        return jax.vmap(self._observe)(states, designs)
+
+    def inspect(self, problem: Problem, senses: Senses) -> Check:
+        """What the programs themselves show, without taking a step."""
+
+        def is_read(name: str) -> bool:
+            marks = {other: other == name for other in problem.design}
+            unmarked = jax.tree.map(lambda _: False, self.state)
+            return self._reset.reads((marks, False)) or self._step.reads((unmarked, False, marks, False))
+
+        free = [name for name, kind in problem.design.items() if (kind.low < kind.high).any()]
+        only_seen = [name for name in free if not is_read(name)]
+        findings = idle_findings(only_seen, len(free))
+        # A critic may never learn what a start that holds the design is worth, unless states are few.
+        if self.start_varies and not senses.count:
+            return Check((*findings, Finding("note", "reset uses the design", PER_EPISODE)), "episode")
+        return Check(tuple(findings))
+
+
+def select(where: Array, chosen: Any, other: Any) -> Any:
+    """Lane by lane, one of two pytrees."""
+    return jax.tree.map(lambda *pair: jax.vmap(jnp.where)(where, *pair), chosen, other)
+
+
+def _reset(simulator: Simulator, design: Design, key: PRNGKeyArray) -> Any:
+    # An explicit type drops JAX's weak typing, which would differ between a reset and a step.
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), simulator.reset(design, key))
+
+
+def _step(simulator: Simulator, state: Any, action: Array, design: Design, key: PRNGKeyArray) -> Step:
+    step = simulator.step(state, action, design, key)
+    if not isinstance(step, Step):
+        raise InputError("Simulator.step must return envpg.Step(state, cost, terminated)")
+    if jax.tree.map(jnp.shape, step.state) != jax.tree.map(jnp.shape, state):
+        raise InputError(
+            f"step returns a state of shape {jax.tree.map(jnp.shape, step.state)}, but reset returns "
+            f"{jax.tree.map(jnp.shape, state)}: they must agree"
+        )
+    for name in ("cost", "terminated"):
+        if jnp.size(getattr(step, name)) != 1:
+            raise InputError(f"Step.{name} must be one number, got shape {jnp.shape(getattr(step, name))}")
+    return Step(
+        jax.tree.map(_cast_like, step.state, state),
+        jnp.asarray(step.cost, jnp.float32).reshape(()),
+        jnp.asarray(step.terminated, bool).reshape(()),
+    )
+
+
+def _cast_like(new: Any, old: Array) -> Array:
+    if jnp.result_type(new, old) != old.dtype:
+        raise InputError(
+            f"reset returns a state of type {old.dtype} where step returns {jnp.result_type(new)}: "
+            "give them one type, for example 0.0 in place of 0"
+        )
+    return jnp.asarray(new, old.dtype)
+
+
+def _observe(simulator: Simulator, state: Any, design: Design) -> Any:
+    return jax.tree.map(jnp.asarray, simulator.observe(state, design))
+
+
+def _hooks(simulator: Simulator, observation: Any, design: Design) -> tuple[Array | None, Array | None]:
+    actions = actions_of(simulator.action_space)
+    features, valid = simulator.action_features(observation, design), simulator.valid_actions(observation)
+    if not isinstance(actions, Choices) and not (features is None and valid is None):
+        raise InputError("valid_actions and action_features need Discrete or MultiDiscrete actions")
+    if valid is not None and jnp.shape(valid := jnp.asarray(valid, bool)) != (actions.outputs,):
+        raise InputError(f"valid_actions must have shape ({actions.outputs},), got {valid.shape}")
+    if features is not None and jnp.shape(features := jnp.asarray(features, float))[:-1] != (
+        actions.outputs,
+    ):
+        raise InputError(
+            f"action_features must have shape ({actions.outputs}, features), got {features.shape}"
+        )
+    return features, valid

@@ -1,0 +1,174 @@
+"""PPO (Schulman et al., 2017), for long episodes and any kind of action.
+
+Neither network sees the perturbation, so the design gradient is perturbation times TD error.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from envpg.learn.actions import parts
+from envpg.learn.actor_critic import _T
+from envpg.learn.agent import Learning, Moment, Scales, new_network
+from envpg.learn.networks import Network
+from envpg.learn.rollouts import Batch, Shape, merged
+from envpg.learn.senses import View
+from envpg.learn.world import World
+
+CLIP = 0.2
+TRACE_DECAY = _T("LAM", 0.9)
+FIRST_SPREAD = _T("FS", 0.5)  # of raw actions
+# PPO's share of the annealed knobs. It takes many more steps on each batch than Algorithm 1.
+ACTOR_RATE, CRITIC_RATE, ENTROPY_WEIGHT = _T("AR", 0.15), _T("CR", 0.3), 0.1
+# The spread is learned between these multiples of the temperature. If it collapsed early, nothing more
+# would be learned; if it stayed wide, the design would suit a noisier policy than the one returned.
+SPREAD_LIMITS = _T("FL", 1.0), _T("CL", 20.0)
+# The actor's step is adapted until a batch moves the policy by this KL divergence per unit of rate.
+MOVEMENT = _T("KL", 1.5)
+
+
+def advantages(errors: Array, ended: Array, decay: Array) -> Array:
+    """Generalised advantage estimates from TD errors [time, lane]. They are in costs: lower is better."""
+
+    def back(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        error, ended = now
+        total = error + jnp.where(ended, 0.0, decay * later)
+        return total, total
+
+    return jax.lax.scan(back, jnp.zeros_like(errors[0]), (errors, ended), reverse=True)[1]
+
+
+def clipped_loss(ratios: Array, advantages: Array) -> Array:
+    return jnp.maximum(ratios * advantages, ratios.clip(1 - CLIP, 1 + CLIP) * advantages).mean()
+
+
+@dataclass(frozen=True)
+class PPO:
+    """Settings of PPO. A batch is `lanes` episodes by `length` steps; None follows the budget."""
+
+    width: int = 64  # of the two hidden layers
+    epochs: int = _T("EP", 6)
+    minibatches: int = _T("MB", 8)
+    lanes: int | None = None
+    length: int | None = None
+
+    def shape(self, steps: int, mirrored: bool) -> Shape:
+        """A few hundred iterations whatever the budget, since the design moves once in each."""
+        power = int(np.clip(np.log2(steps / (1 + mirrored) / _T("IT", 300)), 7, 13))
+        lanes = self.lanes or 2 ** (power // 2)
+        return Shape(lanes, explorers=0, length=self.length or max(1, 2**power // lanes), mirrored=mirrored)
+
+    def untrained(self, world: World, rng: np.random.Generator) -> "_Agent":
+        per_row = world.senses.actions.outputs // world.input_shape().shape[0]
+        actor = _Actor(
+            new_network(world, self.width, per_row, rng),
+            np.full(parts(world.senses.actions), np.log(FIRST_SPREAD), np.float32),
+        )
+        return _Agent(
+            Learning.begin(actor),
+            Learning.begin(new_network(world, self.width, 1, rng)),
+            Scales.unknown(world),
+            np.ones((), np.float32),
+        )
+
+    def outlook(self, agent: "_Agent", moment: Moment) -> "_Outlook":
+        return _Outlook(self, agent, moment)
+
+
+class _Actor(NamedTuple):
+    network: Network
+    log_spread: Array
+
+    def __call__(self, inputs: Array, valid: Array) -> tuple[Array, Array, Array]:
+        """The arguments of an action distribution."""
+        return self.network(inputs).reshape(valid.shape), valid, self.log_spread
+
+    def within(self, least: Array, most: Array) -> "_Actor":
+        log_spread = self.log_spread.clip(jnp.log(least), jnp.log(most))
+        return self._replace(log_spread=log_spread.clip(max=0.0))
+
+
+class _Agent(NamedTuple):
+    actor: Learning
+    critic: Learning
+    scales: Scales
+    pace: Array
+
+    @property
+    def policy_network(self) -> Network:
+        return self.actor.parameters.network
+
+
+def _standard_values(critic: Network, inputs: Array) -> Array:
+    return critic(inputs).mean(axis=(1, 2))  # Over the rows, where there is one for each action.
+
+
+class _Outlook:
+    def __init__(self, settings: PPO, agent: _Agent, moment: Moment) -> None:
+        self.settings, self.agent, self.moment = settings, agent, moment
+        self.actions = moment.world.senses.actions
+
+    def _inputs(self, views: View, scales: Scales) -> tuple[Array, Array]:
+        features, valid = self.moment.world.sense(views, self.moment.unit)
+        return scales.inputs.standardise(features), valid
+
+    def behave(self, views: View, exploring: Array, draws: Array) -> Array:
+        return self.actions.sample(
+            *self.agent.actor.parameters(*self._inputs(views, self.agent.scales)), draws
+        )
+
+    def values(self, views: View) -> Array:
+        inputs, _ = self._inputs(views, self.agent.scales)
+        return self.agent.scales.in_costs(_standard_values(self.agent.critic.parameters, inputs))
+
+    def predict(self, views: View, actions: Array) -> tuple[Array, Array]:
+        return self.values(views), jnp.zeros((len(actions), self.moment.unit.size))
+
+    def improved(self, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
+        (actor, critic, old_scales, pace), (world, unit, knobs, shape) = self.agent, self.moment
+        views, actions = merged((batch.views, batch.actions))
+        values = self.values(views)
+        errors = targets[0] - values.reshape(batch.ended.shape)
+        excess = advantages(errors, batch.ended, TRACE_DECAY * world.discount).ravel()
+        old_log_chances = self.actions.log_chance(
+            *actor.parameters(*self._inputs(views, old_scales)), actions
+        )
+
+        scales, factor, shift = old_scales.including(world.sense(views, unit)[0], values + excess)
+        inputs, valid = self._inputs(views, scales)
+        returns = (values + excess - scales.values.mean) / scales.values.deviation
+        excess = (excess - excess.mean()) / jnp.maximum(excess.std(), 1e-6 * scales.values.deviation)
+
+        def actor_loss(actor: _Actor, rows: Array) -> Array:
+            distribution = actor(inputs[rows], valid[rows])
+            log_ratios = self.actions.log_chance(*distribution, actions[rows]) - old_log_chances[rows]
+            penalty = self.actions.penalty(*distribution, ENTROPY_WEIGHT * knobs.temperature)
+            return clipped_loss(jnp.exp(log_ratios.clip(max=2.0)), excess[rows]) + penalty
+
+        def critic_loss(critic: Network, rows: Array) -> Array:
+            return ((_standard_values(critic, inputs[rows]) - returns[rows]) ** 2).mean()
+
+        minibatches = self._minibatches(key, shape.rows)
+        critic = critic._replace(parameters=critic.parameters.rescaled(factor, shift))
+        critic = critic.descended(critic_loss, minibatches, CRITIC_RATE * knobs.network_rate)
+        actor = actor.descended(actor_loss, minibatches, pace * ACTOR_RATE * knobs.network_rate)
+
+        moved = (
+            (self.actions.log_chance(*actor.parameters(inputs, valid), actions) - old_log_chances) ** 2
+        ).mean() / 2
+        pace *= ((MOVEMENT * knobs.network_rate / (moved + 1e-20)) ** 0.25).clip(0.5, 1.2)
+        actor = actor._replace(
+            parameters=actor.parameters.within(*(knobs.temperature * limit for limit in SPREAD_LIMITS))
+        )
+        return _Agent(actor, critic, scales, pace.clip(0.01, 2.0))
+
+    def _minibatches(self, key: PRNGKeyArray, rows: int) -> Array:
+        """Each epoch's rows, shuffled once and then dealt from a random offset: sorting is slow in XLA."""
+        count = min(self.settings.minibatches, rows)
+        order = np.random.default_rng(0).permuted(np.tile(np.arange(rows), (self.settings.epochs, 1)), axis=1)
+        order = order[:, : rows // count * count].reshape(-1, rows // count)
+        return (order + (jax.random.bits(key) % rows).astype(int)) % rows

@@ -1,0 +1,122 @@
+"""From an observation to a network's inputs."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Array
+
+from envpg.core.external import MASK
+from envpg.core.snapshot import Snapshot
+from envpg.core.space import Design
+from envpg.errors import InputError
+from envpg.learn.actions import Actions
+
+
+class View(NamedTuple):
+    """What a policy knows."""
+
+    observation: Any
+    time: Array | None  # under a finite horizon
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One array of an observation: numbers, or categories if it has `sizes`."""
+
+    path: str
+    shape: tuple[int, ...]
+    dtype: str
+    sizes: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+
+    def encode(self, value: Array) -> Array:
+        flat = jnp.ravel(value)
+        if not self.sizes:
+            return flat.astype(jnp.float32)
+        parts = zip(flat, self.starts, self.sizes, strict=True)
+        return jnp.concatenate([jax.nn.one_hot(part - start, size) for part, start, size in parts])
+
+
+class Senses(eqx.Module):
+    leaves: tuple[Leaf, ...]
+    actions: Actions
+    horizon: int | None
+    hooks: Snapshot | None = None  # a simulator's own action features and mask
+
+    @property
+    def count(self) -> int | None:
+        """How many views there are, where they are just the integers from 0."""
+        leaf, *others = self.leaves
+        is_index = leaf.starts == (0,) and leaf.shape == () and not (others or leaf.path)
+        return leaf.sizes[0] if is_index and self.horizon is None else None
+
+    def __call__(self, view: View, design: Design) -> tuple[Array, Array]:
+        """Network inputs, in one row or a row for each action, and the mask of valid actions."""
+        values = jax.tree.leaves(view.observation)
+        features, valid = self.hooks(view.observation, design) if self.hooks else (None, None)
+        if valid is None:
+            masks = (value for leaf, value in zip(self.leaves, values, strict=True) if leaf.path == MASK)
+            valid = next(masks, jnp.ones(self.actions.outputs)).ravel() != 0
+        if features is None and self.count:
+            return values[0].reshape(1, 1), valid
+        if features is None:
+            features = jnp.concatenate(list(map(Leaf.encode, self.leaves, values)))[None]
+        if self.horizon is not None:
+            features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=view.time / self.horizon)
+        return features, valid
+
+    def checked(self, observation: Any) -> Any:
+        """A user's observation as the simulator would give it, if it has the right form."""
+        expected = ", ".join(f"{leaf.path or 'an array'} of shape {leaf.shape}" for leaf in self.leaves)
+        refusal = InputError(f"An observation holds {expected}, but got {observation!r}")
+        is_array = len(self.leaves) == 1 and not self.leaves[0].path
+        found = [((), observation)] if is_array else jax.tree.leaves_with_path(observation)
+        try:
+            values = [
+                np.asarray(value, leaf.dtype).reshape(leaf.shape)
+                for leaf, (path, value) in zip(self.leaves, found, strict=True)
+                if _name(path) == leaf.path
+            ]
+        except (TypeError, ValueError) as error:
+            raise refusal from error
+        if len(values) != len(self.leaves):
+            raise refusal
+        return values
+
+
+def leaves_of(observation: Any, space: spaces.Space | None) -> tuple[Leaf, ...]:
+    """Describe an example observation. Its space, if there is one, says which arrays are categories."""
+    kinds = {_name(path): kind for path, kind in jax.tree.leaves_with_path(nested(space))}
+    leaves = []
+    for path, value in jax.tree.leaves_with_path(observation):
+        kind, categories = kinds.get(_name(path)), []
+        if isinstance(kind, spaces.Discrete | spaces.MultiDiscrete):
+            if value.shape != kind.shape or not jnp.issubdtype(value.dtype, jnp.integer):
+                raise InputError(
+                    f"An observation in {kind} must be integers of shape {kind.shape}, got {value}"
+                )
+            sizes = kind.n if isinstance(kind, spaces.Discrete) else kind.nvec
+            categories = [tuple(np.ravel(array).tolist()) for array in (sizes, kind.start)]
+        leaves.append(Leaf(_name(path), value.shape, str(value.dtype), *categories))
+    if not sum(math.prod(leaf.shape) for leaf in leaves):
+        raise InputError(
+            "An observation must hold at least one number: return 0.0 if there is nothing to see"
+        )
+    return tuple(leaves)
+
+
+def nested(space: spaces.Space | None) -> Any:
+    """A space as a pytree of simple spaces."""
+    if isinstance(space, spaces.Dict):
+        return {name: nested(part) for name, part in space.spaces.items()}
+    return tuple(map(nested, space.spaces)) if isinstance(space, spaces.Tuple) else space
+
+
+def _name(path: tuple) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")

@@ -1,0 +1,77 @@
+"""Policies as named arrays."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from envpg.core.policy import Policy, TablePolicy
+from envpg.core.problem import Problem
+from envpg.core.space import Design
+from envpg.errors import InputError
+from envpg.learn.actions import Choices, Ranges
+from envpg.learn.networks import Moments, Network
+from envpg.learn.policies import NetworkPolicy
+from envpg.learn.senses import Leaf, Senses
+from envpg.learn.world import World
+
+
+class WaitingPolicy(Policy):
+    """A loaded policy whose inputs come from its simulator's code, which a run does not hold."""
+
+    arrays: dict[str, np.ndarray]
+
+    def __call__(self, observation: Any, *, time: int | None = None, key: PRNGKeyArray | None = None) -> Any:
+        return self.act(observation, None)
+
+    def act(self, observation: Any, time: Array | None) -> Array:
+        raise InputError(
+            "This policy uses its simulator's valid_actions or action_features: open it with load(folder, problem)"
+        )
+
+
+def to_arrays(policy: Policy) -> dict[str, Any]:
+    if isinstance(policy, TablePolicy):
+        return {"actions": policy.actions}
+    if isinstance(policy, WaitingPolicy):
+        return policy.arrays
+    if not isinstance(policy, NetworkPolicy):
+        raise InputError(f"A policy of type {type(policy).__name__} cannot be saved")
+    senses = policy.senses
+    form = {
+        "leaves": [asdict(leaf) for leaf in senses.leaves],
+        "choices" if isinstance(senses.actions, Choices) else "ranges": asdict(senses.actions),
+        "horizon": senses.horizon,
+        "hooks": senses.hooks is not None,
+    }
+    layers = {
+        f"{kind}/{i}": array
+        for kind, arrays in policy.actor._asdict().items()
+        for i, array in enumerate(arrays)
+    }
+    inputs = {f"inputs/{name}": array for name, array in policy.inputs._asdict().items()}
+    return {"form": np.array(json.dumps(form)), **layers, **inputs}
+
+
+def from_arrays(arrays: Mapping[str, Any], design: Design, problem: Problem | None) -> Policy:
+    if "actions" in arrays:
+        return TablePolicy(arrays["actions"])
+    form = json.loads(str(arrays["form"]), object_hook=_with_tuples)
+    if form["hooks"] and problem is None:
+        return WaitingPolicy(dict(arrays))
+    senses = Senses(
+        tuple(Leaf(**leaf) for leaf in form["leaves"]),
+        Choices(**form["choices"]) if "choices" in form else Ranges(**form["ranges"]),
+        form["horizon"],
+        World.of(problem).senses.hooks if form["hooks"] and problem else None,
+    )
+    actor = Network(*(tuple(arrays[f"{kind}/{i}"] for i in range(3)) for kind in Network._fields))
+    inputs = Moments(*(arrays[f"inputs/{name}"] for name in Moments._fields))
+    return NetworkPolicy(actor, inputs, senses, {name: np.asarray(value) for name, value in design.items()})
+
+
+def _with_tuples(entries: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in entries.items()}

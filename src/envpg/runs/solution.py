@@ -1,0 +1,138 @@
+"""What a solve returns, and its files: JSON and plain arrays, never a pickle."""
+
+import json
+import math
+import zipfile
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from envpg.core.parameters import describe
+from envpg.core.policy import Policy
+from envpg.core.problem import Problem
+from envpg.core.space import as_numpy
+from envpg.errors import InputError
+from envpg.runs.folder import RESULT, SOLUTION_FILES, writing
+from envpg.runs.policies import from_arrays, to_arrays
+
+# docs/runs.md states this format. Every later release must open it.
+FORMAT = 1
+
+Status = Literal["solved", "no finite cost", "failed"]
+
+
+class Record(NamedTuple):
+    """The best candidate at one moment of a solve."""
+
+    progress: float  # from 0 to 1
+    simulator_steps: int
+    cost: float  # as the method could tell it then
+    gradient_norm: float  # with each parameter's range as its unit
+    design: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class History:
+    """The records of a solve, stacked: each array has a row per record."""
+
+    simulator_steps: np.ndarray
+    cost: np.ndarray
+    gradient_norm: np.ndarray
+    design: dict[str, np.ndarray]
+
+    @staticmethod
+    def of(records: list[Record]) -> "History":
+        _, steps, costs, norms, designs = zip(*records, strict=True)
+        paths = {name: np.array([design[name] for design in designs]) for name in designs[0]}
+        return History(np.array(steps), np.array(costs), np.array(norms), paths)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """`cost` is that of `policy` on `design`, with the build cost, and no entropy term or perturbation."""
+
+    design: dict[str, Any]
+    policy: Policy = field(repr=False)
+    cost: float  # inf unless solved
+    cost_interval: tuple[float, float]  # 95%; a single point where the cost is exact
+    status: Status
+    on_bounds: dict[str, str]  # "low" or "high" for each number that ended there
+    method: str
+    seed: int
+    simulator_steps: int
+    seconds: float
+    history: History = field(repr=False)
+
+    def __str__(self) -> str:
+        low, high = self.cost_interval
+        interval = f" (95%: {low:.6g} to {high:.6g})" if low < high else ""
+        bounds = ", ".join(f"{name} ({side})" for name, side in self.on_bounds.items())
+        line = f"{self.status} by {self.method}: cost {self.cost:.6g}{interval} at {describe(self.design)}"
+        return f"{line}\non a bound: {bounds}" if bounds else line
+
+    def save(self, folder: str | Path, *, force: bool = False) -> None:
+        """Write a run folder that `envpg.load` opens. An earlier run there is replaced only by force."""
+        with writing(Path(folder), SOLUTION_FILES, force) as draft:
+            write_solution(self, draft)
+
+
+def write_solution(solution: Solution, folder: Path, **details: Any) -> dict[str, Any]:
+    """Write into an existing folder, and return result.json's content, which gains any `details`."""
+    np.savez(folder / "policy.npz", **to_arrays(solution.policy))
+    history = dict(vars(solution.history))
+    paths = {f"design/{name}": path for name, path in history.pop("design").items()}
+    np.savez(folder / "history.npz", **history, **paths)
+    result = {
+        "format": FORMAT,
+        "status": solution.status,
+        "method": solution.method,
+        "seed": solution.seed,
+        "design": {name: np.asarray(value).tolist() for name, value in solution.design.items()},
+        "on_bounds": solution.on_bounds,
+        "cost": _finite(solution.cost),
+        "cost_interval": [_finite(end) for end in solution.cost_interval],
+        "simulator_steps": solution.simulator_steps,
+        "seconds": solution.seconds,
+        "versions": {package: version(package) for package in ("envpg", "jax", "numpy")},
+        **details,
+    }
+    (folder / RESULT).write_text(json.dumps(result, indent=2) + "\n", encoding="utf-8")
+    return result
+
+
+def load(folder: str | Path, problem: Problem | None = None) -> Solution:
+    """Open a run folder, executing nothing from it.
+
+    `problem` is needed only to call a policy whose simulator has `valid_actions` or `action_features`.
+    """
+    folder = Path(folder)
+    try:
+        result = json.loads((folder / RESULT).read_text(encoding="utf-8"))
+        if result["format"] != FORMAT:
+            raise InputError(f"{folder} has format {result['format']}: upgrade envpg, which reads {FORMAT}")
+        design = as_numpy(result["design"])
+        with np.load(folder / "policy.npz") as policy, np.load(folder / "history.npz") as history:
+            paths = {name: history[f"design/{name}"] for name in design}
+            low, high = result["cost_interval"]
+            return Solution(
+                design=design,
+                policy=from_arrays(policy, design, problem),
+                cost=math.inf if result["cost"] is None else result["cost"],
+                cost_interval=(-math.inf if low is None else low, math.inf if high is None else high),
+                history=History(history["simulator_steps"], history["cost"], history["gradient_norm"], paths),
+                **{
+                    name: result[name]
+                    for name in ("status", "on_bounds", "method", "seed", "simulator_steps", "seconds")
+                },
+            )
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+        raise InputError(f"{folder} is not a whole envpg run: {error!r}") from error
+
+
+def _finite(number: float) -> float | None:
+    return number if math.isfinite(number) else None  # JSON has no infinity.
