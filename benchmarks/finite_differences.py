@@ -66,9 +66,8 @@ def main():
         exact, fast = timed(ours, list(designs) * 20)
         differenced, slow = timed(lambda relays, site=site: oracle(site, relays), designs)
         error = max(abs(a[1]["relays"] - b[1]).max() for a, b in zip(exact, differenced, strict=False))
-        print(
-            f"{reliability:5} {first:13.2f} {fast * 1e3:9.3f} {slow * 1e3:10.1f} {slow / fast:6.0f}  {error:.1e}"
-        )
+        times = f"{first:13.2f} {fast * 1e3:9.3f} {slow * 1e3:10.1f}"
+        print(f"{reliability:5} {times} {slow / fast:6.0f}  {error:.1e}")
 
 
 if __name__ == "__main__":

@@ -57,6 +57,7 @@ class Rod(gym.Env):
         self.count += 1
         self.x *= 0.5 * (self.built if self.mode == "at reset" else self.z)
         self.x += np.random.default_rng().normal() if self.mode == "unseeded" else 0
+        self.x = round(self.x, 1) if self.mode == "coarse" else self.x
         return self._get_obs(), -self.x, False, self.mode == "truncates" and self.count == 7, {}
 
     def _get_obs(self):
@@ -108,7 +109,7 @@ def test_a_fault_is_named_and_refused(name):
             "step",
             "No effect of max_speed",
         ),
-        (problem("MountainCar-v0", set_classic, 1, force=(1e-3, 1e-3 + 1e-9)), "step", "rounding"),
+        (problem(lambda: Rod("coarse"), setter("z"), horizon=1), "step", "rounding"),
     ],
 )
 def test_a_safe_mode_is_found(case, perturb, note):

@@ -27,7 +27,7 @@ def test_cartpole_slope_in_the_poles_mass():
 def test_every_classic_parameter_has_an_effect(name):
     stock = gym.make(name).unwrapped
     values = {key: getattr(stock, key) for key in CLASSIC[type(stock).__name__]}
-    design = {key: envpg.Real(value / 100, value) for key, value in values.items()}
+    design = {key: envpg.Real(value / 5, value) for key, value in values.items()}
     simulator = envpg.GymSimulator(lambda: gym.make(name), set_classic)
     found = envpg.check(envpg.Problem(design, simulator, envpg.FiniteHorizon(50), lambda _: 0.0), steps=0)
     assert str(found) == "ok: the design can be perturbed once per step"

@@ -12,8 +12,7 @@ from envpg.core.softness import gibbs
 from envpg.learn.actor_critic import actor_losses
 from envpg.learn.estimators import ESTIMATORS, Evidence
 from envpg.learn.iteration import td_target
-from envpg.learn.perturbation import Perturbation
-from envpg.learn.rollouts import mirrored
+from envpg.learn.perturbation import Perturbation, mirrored
 
 STEPS, REPEATS = 64, 4_000
 RNG = np.random.default_rng(0)

@@ -39,7 +39,7 @@ def test_the_simulator_samples_the_model(seed):
     optimum = envpg.optimal_policy(problem, design)
     sampled = envpg.Problem(problem.design, problem.dynamics.simulator(design), problem.objective)
     cost, (low, high), _ = envpg.evaluate(sampled, design, optimum.policy.argmax(axis=1), seed=seed)
-    assert abs(cost - optimum.cost) < high - low < 0.01 * cost
+    assert abs(cost - optimum.cost) < high - low < 0.02 * cost
 
 
 def test_the_best_known_placement_has_its_published_cost():

@@ -40,7 +40,7 @@ def keep_compiled_code() -> None:
     import jax
 
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         with suppress(OSError):  # Without a cache, a run is only slower.
             folder = platformdirs.user_cache_path("envpg")
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,10 +1,11 @@
 """What is minimised."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import ClassVar
 
 from envpg.errors import InputError
+from envpg.limits import is_whole
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class FiniteHorizon:
     discount: float = 1.0
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.horizon, Integral) and self.horizon >= 1):
+        if not is_whole(self.horizon, 1):
             raise InputError(f"The horizon must be a whole number of steps, at least 1, got {self.horizon!r}")
         if not (isinstance(self.discount, Real) and 0 <= self.discount <= 1):
             raise InputError(f"The discount must lie in [0, 1], got {self.discount!r}")

@@ -1,13 +1,13 @@
 """The kinds of design parameter."""
 
 from collections.abc import Callable, Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from envpg.errors import InputError
+from envpg.limits import is_whole
 
 Floats = NDArray[np.float64]
 
@@ -32,9 +32,9 @@ class Real:
         except (TypeError, ValueError) as error:
             raise InputError(f"Bounds and start must be numbers that fit one shape: {error}") from error
         if not (np.isfinite([self.low, self.high]).all() and (self.low <= self.high).all()):
-            raise InputError(f"Bounds must be finite with low <= high, got low={low} and high={high}")
+            raise InputError(f"Bounds must be finite with low <= high, got low={low!r} and high={high!r}")
         if self.start is not None and not self.contains(self.start):
-            raise InputError(f"start={start} must lie between low={low} and high={high}")
+            raise InputError(f"start={start!r} must lie between low={low!r} and high={high!r}")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(low={self.low.tolist()}, high={self.high.tolist()})"
@@ -73,7 +73,7 @@ class Points(Real):
         start: ArrayLike | None = None,
         proposal: Callable[[np.random.Generator], ArrayLike] | None = None,
     ) -> None:
-        if not isinstance(count, Integral) or count < 1:
+        if not is_whole(count, 1):
             raise InputError(f"Points needs a whole count of at least 1, got {count!r}")
         if max(np.ndim(low), np.ndim(high)) > 1:
             raise InputError("The low and high of Points are corners, such as (0, 0) and (10, 5)")

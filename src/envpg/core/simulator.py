@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 from gymnasium.spaces import Space
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from envpg.core.space import Design
 
@@ -13,8 +13,8 @@ class Step(NamedTuple):
     """What one action led to. `terminated` is a true ending, after which nothing more is paid."""
 
     state: Any
-    cost: ArrayLike
-    terminated: ArrayLike = False
+    cost: Any
+    terminated: Any = False
 
 
 class Simulator(ABC):

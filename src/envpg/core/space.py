@@ -19,7 +19,7 @@ class DesignSpace(eqx.Module):
     low: Floats
     high: Floats
     scale: Floats
-    extent: Floats  # The far corner: 1, or less along the short axes of Points and for fixed values.
+    extent: Any  # The far corner: 1, or less along the short axes of Points and for fixed values.
 
     def __init__(self, parameters: Mapping[str, Real]) -> None:
         self.shapes = tuple((name, parameter.shape) for name, parameter in parameters.items())

@@ -1,7 +1,7 @@
 """Models given as tables of outcomes."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -128,7 +128,7 @@ def _completed(tables: Tables) -> _Arrays:
         )
     shape = successors.shape
 
-    def field(name: str, dtype: type, *shapes: tuple[int, ...], default: bool | None = None) -> Array:
+    def field(name: str, dtype: type, *shapes: tuple[int, ...], default: bool = False) -> Array:
         value = getattr(tables, name)
         array = jnp.full(shapes[0], default) if value is None else jnp.asarray(value, dtype)
         if array.shape not in shapes:
@@ -138,7 +138,7 @@ def _completed(tables: Tables) -> _Arrays:
             )
         return array
 
-    terminal = field("terminal", bool, shape[:1], default=False)
+    terminal = field("terminal", bool, shape[:1])
     return _Arrays(
         successors=successors.astype(jnp.int32),
         probabilities=field("probabilities", float, shape),
@@ -151,7 +151,7 @@ def _completed(tables: Tables) -> _Arrays:
 
 def _check(tables: _Arrays, design: str) -> None:
     states = len(tables.start)
-    faults = {
+    faults: dict[str, Any] = {
         "has a cost that is not finite: mark a forbidden action in `valid`": ~np.isfinite(tables.costs),
         "has a negative or NaN probability": ~(tables.probabilities >= -SUM_TOLERANCE),
         "has probabilities that do not sum to 1": abs(tables.probabilities.sum(-1, keepdims=True) - 1)

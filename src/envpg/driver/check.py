@@ -8,13 +8,13 @@ import numpy as np
 from envpg.core.findings import Check, Finding
 from envpg.core.problem import Problem
 from envpg.driver.evaluate import has_exact_answers, value_and_grad
-from envpg.driver.sampled import check_whole, inspected_world, margin
+from envpg.driver.sampled import inspected_world, margin
 from envpg.errors import InputError, SolveError
 from envpg.learn.gradient import SampledGradient, sample_gradient, trained
 from envpg.learn.method import learning
 from envpg.learn.settings import Learn
 from envpg.learn.world import World
-from envpg.limits import MIN_STEPS
+from envpg.limits import MIN_STEPS, check_whole
 
 SPREAD = 0.05
 # A critic trained this briefly is rough, so only a gap of this share of the gradient counts.

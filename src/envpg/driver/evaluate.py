@@ -13,16 +13,15 @@ from envpg.core.policy import Policy, TablePolicy
 from envpg.core.problem import Problem
 from envpg.core.snapshot import Snapshot
 from envpg.core.space import Design, as_numpy
-from envpg.driver.sampled import Evaluation, check_whole, evaluation_steps, margin, sampled_cost, sound_world
+from envpg.driver.sampled import Evaluation, evaluation_steps, margin, sampled_cost, sound_world
 from envpg.errors import InputError, SolveError
 from envpg.exact import queries
 from envpg.learn.actions import blank_action
 from envpg.learn.gradient import sample_gradient, trained
 from envpg.learn.method import learning
-from envpg.learn.policies import greedy_policy
 from envpg.learn.settings import Learn
 from envpg.learn.world import World
-from envpg.limits import MIN_STEPS
+from envpg.limits import MIN_STEPS, check_whole
 
 GRADIENT_SPREAD = 0.02
 
@@ -77,8 +76,8 @@ def evaluate(
         raise InputError("A table of actions needs a Discrete observation_space, and one action for each")
     if not isinstance(policy, Policy):
         policy = _FunctionPolicy.of(policy, world)
-    cost = sampled_cost(world, problem.space.to_unit(design), policy, steps - check.simulator_steps, seed)
-    return cost._replace(simulator_steps=cost.simulator_steps + check.simulator_steps)
+    sampled = sampled_cost(world, problem.space.to_unit(design), policy, steps - check.simulator_steps, seed)
+    return sampled._replace(simulator_steps=sampled.simulator_steps + check.simulator_steps)
 
 
 def value_and_grad(
@@ -109,7 +108,7 @@ def value_and_grad(
     with learning(world, Learn().recipe(world, "episode", half), heats=[]) as learner:
         state, training_steps = trained(learner, unit, half, seed)
         slope = sample_gradient(learner, state, GRADIENT_SPREAD, half, seed)
-    value = sampled_cost(world, unit, greedy_policy(world, state.agent, unit), kept, seed)
+    value = sampled_cost(world, unit, learner.greedy(state), kept, seed)
     if not np.isfinite([value.cost, *slope.mean]).all():
         raise SolveError(f"Too few episodes ended within {steps:,} steps: raise steps, or use FiniteHorizon")
     used = check.simulator_steps + training_steps + slope.steps + value.simulator_steps

@@ -1,7 +1,6 @@
 """Getting a problem ready for sampling, and the 95% intervals of what is sampled."""
 
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,8 +69,3 @@ def sampled_cost(world: World, unit: Floats, policy: Policy, steps: int, seed: i
 
 def margin(standard_error: Any, samples: int) -> Any:
     return stdtrit(samples - 1, 0.975) * standard_error if samples > 1 else np.inf
-
-
-def check_whole(name: str, value: object, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be an integer of at least {least:,}, got {value!r}")

@@ -15,13 +15,13 @@ from envpg.core.problem import Problem
 from envpg.core.space import as_numpy
 from envpg.driver.evaluate import evaluate, has_exact_answers
 from envpg.driver.progress import progress_bar
-from envpg.driver.sampled import Evaluation, check_whole, evaluation_steps, sampled_cost, sound_world
+from envpg.driver.sampled import Evaluation, evaluation_steps, sampled_cost, sound_world
 from envpg.errors import InputError, SolveError
 from envpg.exact.method import Exact, ExactSearch
 from envpg.exact.oracle import Oracle, OracleDescent
 from envpg.learn.method import learning
 from envpg.learn.settings import PAPER, Learn
-from envpg.limits import MIN_STEPS
+from envpg.limits import MIN_STEPS, check_whole
 from envpg.runs.solution import History, Record, Solution, Status
 from envpg.search.race import LocalMethod, Race, Standings
 
@@ -139,7 +139,7 @@ def _job(problem: Problem, settings: Settings, steps: int | None, seed: int) -> 
         return evaluation
 
     left = steps - kept - check.simulator_steps
-    recipe = settings.recipe(world, check.perturb, left)
+    recipe = settings.recipe(world, check.perturb, left, settings.searches(problem))
     with learning(world, recipe, settings.heats(problem, world, recipe, left)) as learner:
         yield _Job(learner, by_sampling if kept else exactly, check.simulator_steps)
 

@@ -1,11 +1,12 @@
 """A model's interior states at one design, and the linear algebra of following a policy there."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.sparse.linalg import bicgstab
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from envpg.core.model import Model
 from envpg.core.softness import state_values
@@ -28,7 +29,7 @@ class Chain:
     expected cost and its linear part the transition operator.
     """
 
-    def __init__(self, model: Model, design: Design, discount: ArrayLike) -> None:
+    def __init__(self, model: Model, design: Design, discount: Any) -> None:
         self.discount = discount
         self.valid, self.terminal = model.valid(design), model.terminal(design)
         self.size = len(self.terminal)

@@ -1,6 +1,7 @@
 """The `exact` method: policy iteration, the exact gradient and a quasi-Newton step."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -69,7 +70,7 @@ class ExactSearch:
 
 
 @eqx.filter_jit
-def _descend(known: KnownProblem, space: DesignSpace, descent: Descent, evaluations: Array) -> Descent:
+def _descend(known: KnownProblem, space: DesignSpace, descent: Descent, evaluations: Any) -> Descent:
     def iterate(state: tuple[Descent, Array]) -> tuple[Descent, Array]:
         descent, left = state
         analysis = known.optimal(space.from_unit(descent.trial), Softness())

@@ -1,10 +1,10 @@
 """Policy iteration, hard or soft."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from envpg.core.softness import gibbs, greedy, state_values, surprise
 from envpg.exact.chain import NEGLIGIBLE, Chain
@@ -17,7 +17,7 @@ TOLERANCE = 1e-12
 class Softness(NamedTuple):
     """The regulariser: KL to the uniform policy or, as in the paper, negative entropy. None is hard."""
 
-    temperature: ArrayLike | None = None
+    temperature: Any = None
     against_uniform: bool = True
 
     def penalties(self, policy: Array, valid: Array) -> Array:
@@ -35,7 +35,7 @@ class _Iterate(NamedTuple):
     policy: Array
     values: Array
     improved: Array
-    count: Array
+    iterations: Array
 
 
 def policy_values(chain: Chain, policy: Array, softness: Softness) -> Array:
@@ -57,11 +57,11 @@ def policy_iteration(chain: Chain, first_actions: Array, softness: Softness) -> 
         gains = gain > TOLERANCE * (abs(values) + abs(values).mean())
         # A soft policy has no ties to protect, and its last small step doubles the correct digits.
         switch = gains[:, None] if softness.temperature is None else True
-        return _Iterate(jnp.where(switch, best, iterate.policy), values, gains.any(), iterate.count + 1)
+        return _Iterate(jnp.where(switch, best, iterate.policy), values, gains.any(), iterate.iterations + 1)
 
     policy = jax.nn.one_hot(first_actions, chain.valid.shape[1]) * ~chain.terminal[:, None]
     last = jax.lax.while_loop(
-        lambda iterate: iterate.improved & (iterate.count < MAX_ITERATIONS),
+        lambda iterate: iterate.improved & (iterate.iterations < MAX_ITERATIONS),
         improve,
         _Iterate(policy, jnp.zeros(chain.size), jnp.array(True), jnp.zeros((), int)),
     )

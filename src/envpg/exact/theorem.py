@@ -126,6 +126,5 @@ class KnownProblem(NamedTuple):
         direct, _ = pull_back(occupancy[:, None] * policy)
         build_cost, build = jax.value_and_grad(lambda design: 1.0 * self.build_cost(design))(design)
         cost = start @ values + build_cost
-        return Analysis(
-            cost, policy, values, action_values, occupancy, direct, *pull_back_start(values), build
-        )
+        (start_term,) = pull_back_start(values)
+        return Analysis(cost, policy, values, action_values, occupancy, direct, start_term, build)

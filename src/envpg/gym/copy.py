@@ -84,7 +84,7 @@ class Copy:
                 f"FiniteHorizon({self.time}), or leave truncation to gymnasium's TimeLimit, which envpg lifts"
             )
         if getattr(reward, "size", 1) != 1:
-            raise BadStep(f"returned a reward of shape {np.shape(reward)} in place of one number")
+            raise BadStep(f"returned a reward of shape {np.asarray(reward).shape} in place of one number")
         cost = -float(reward.item() if isinstance(reward, np.ndarray) else reward)  # type: ignore[arg-type]
         return cost, bool(terminated or truncated), flattened(self.observation, self.observation_space)
 

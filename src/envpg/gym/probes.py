@@ -91,8 +91,7 @@ class Inspection:
 
     def _reasons_to_wait(self, baseline: np.ndarray) -> Iterator[str]:
         """Why a design cannot change in mid-episode."""
-        every_step = self._replay([self.second], each_step=True)
-        if not _same(baseline, every_step):
+        if self._disturbs(baseline):
             self.blueprint = self.blueprint._replace(reapply=False)
             yield "apply disturbs a running episode"
             return
@@ -103,6 +102,17 @@ class Inspection:
             yield "Some of the design takes effect only at reset"
         elif self._leaks():
             yield "The observation depends on the design"
+
+    def _disturbs(self, baseline: np.ndarray) -> bool:
+        if not _same(baseline, self._replay([self.second], each_step=True)):
+            return True
+        if len(baseline) > 2:
+            return False
+        # An episode of one step shows nothing, and may be that short because apply wrecked it.
+        once = Inspection(self.blueprint._replace(reapply=False), self.parameters, self.objective)
+        second, first = once._replay([self.second]), once._replay([self.first])
+        self.steps += once.steps
+        return not _same(baseline, second) and not _same(first, second)
 
     def _leaks(self) -> bool:
         with self._opened(self.second) as one:
@@ -124,7 +134,9 @@ class Inspection:
     def _effects(self) -> list[Finding]:
         """Which numbers change nothing across the box, or nothing that survives rounding."""
         references = [(self._replay([design]), design) for design in (self.first, self.second)]
-        idle, faint, free = [], [], 0
+        idle: list[str] = []
+        faint: list[str] = []
+        free = 0
         for name, kind in self.parameters.items():
             indices: Sequence[Any] = list(np.ndindex(kind.shape)) if kind.low.size <= MOST_PROBED else [()]
             for index in (index for index in indices if np.any(kind.low[index] < kind.high[index])):

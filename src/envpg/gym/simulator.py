@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from copy import copy
 from functools import cached_property
-from numbers import Integral
 
 import gymnasium
 from gymnasium.spaces import Space
@@ -17,6 +16,7 @@ from envpg.errors import InputError
 from envpg.gym.copy import Apply, Blueprint, Copy
 from envpg.gym.pools import LocalPool, WorkerPool
 from envpg.gym.probes import Inspection
+from envpg.limits import is_whole
 
 
 class GymSimulator(ExternalSimulator):
@@ -31,7 +31,7 @@ class GymSimulator(ExternalSimulator):
             raise InputError(
                 'GymSimulator needs two functions, as in (lambda: gym.make("Pendulum-v1"), apply)'
             )
-        if not isinstance(workers, Integral) or workers < 0:
+        if not is_whole(workers, 0):
             raise InputError(f"workers must be a whole number, 0 or more, got {workers!r}")
         self.blueprint, self.workers = Blueprint(make, apply), int(workers)
 

@@ -6,7 +6,7 @@ Methods take any leading axes. Raw actions have one more axis, with an entry for
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,14 @@ from jaxtyping import Array
 from envpg.core.sampling import quantile
 from envpg.core.softness import gibbs, greedy, log_gibbs
 from envpg.errors import InputError
+
+
+class Distribution(NamedTuple):
+    """An actor's distribution over raw actions."""
+
+    outputs: Array
+    valid: Array
+    log_spread: Array
 
 
 @dataclass(frozen=True)
@@ -37,17 +45,18 @@ class Choices:
     def best(self, outputs: Array, valid: Array) -> Array:
         return jnp.stack([greedy(*part) for part in self._parts(outputs, valid)], axis=-1)
 
-    def sample(self, outputs: Array, valid: Array, log_spread: Array, draws: Array) -> Array:
-        chances = [gibbs(*part, 1.0) for part in self._parts(outputs, valid)]
+    def sample(self, distribution: Distribution, draws: Array) -> Array:
+        chances = [gibbs(*part, 1.0) for part in self._parts(distribution.outputs, distribution.valid)]
         return jnp.stack([jax.vmap(quantile)(draws[:, i], part) for i, part in enumerate(chances)], axis=-1)
 
-    def log_chance(self, outputs: Array, valid: Array, log_spread: Array, raw: Array) -> Array:
-        logs = [log_gibbs(*part, 1.0) for part in self._parts(outputs, valid)]
-        return sum(jnp.take_along_axis(part, raw[..., i, None], -1)[..., 0] for i, part in enumerate(logs))
+    def log_chance(self, distribution: Distribution, raw: Array) -> Array:
+        logs = [log_gibbs(*part, 1.0) for part in self._parts(distribution.outputs, distribution.valid)]
+        chosen = [jnp.take_along_axis(part, raw[..., i, None], -1) for i, part in enumerate(logs)]
+        return jnp.concatenate(chosen, axis=-1).sum(axis=-1)
 
-    def penalty(self, outputs: Array, valid: Array, log_spread: Array, temperature: Array) -> Array:
+    def penalty(self, distribution: Distribution, temperature: Array) -> Array:
         """Negative entropy, so that no choice is given up early."""
-        parts = self._parts(outputs, valid)
+        parts = self._parts(distribution.outputs, distribution.valid)
         return temperature * sum((gibbs(*part, 1.0) * log_gibbs(*part, 1.0)).sum(-1).mean() for part in parts)
 
     def _parts(self, outputs: Array, valid: Array) -> list[tuple[Array, Array]]:
@@ -76,15 +85,17 @@ class Ranges:
     def best(self, outputs: Array, valid: Array) -> Array:
         return outputs
 
-    def sample(self, outputs: Array, valid: Array, log_spread: Array, draws: Array) -> Array:
-        return outputs + jnp.exp(log_spread) * jax.scipy.special.ndtri(draws.clip(1e-6, 1 - 1e-6))
+    def sample(self, distribution: Distribution, draws: Array) -> Array:
+        means, _, log_spread = distribution
+        return means + jnp.exp(log_spread) * jax.scipy.special.ndtri(draws.clip(1e-6, 1 - 1e-6))
 
-    def log_chance(self, outputs: Array, valid: Array, log_spread: Array, raw: Array) -> Array:
-        return -(((raw - outputs) * jnp.exp(-log_spread)) ** 2 / 2 + log_spread).sum(axis=-1)
+    def log_chance(self, distribution: Distribution, raw: Array) -> Array:
+        means, _, log_spread = distribution
+        return -(((raw - means) * jnp.exp(-log_spread)) ** 2 / 2 + log_spread).sum(axis=-1)
 
-    def penalty(self, outputs: Array, valid: Array, log_spread: Array, temperature: Array) -> Array:
+    def penalty(self, distribution: Distribution, temperature: Array) -> Array:
         """Far past a bound every sample is clipped alike, and nothing would ever bring the mean back."""
-        return 0.1 * (self._bounded * jax.nn.relu(abs(outputs) - 1.2) ** 2).sum(axis=-1).mean()
+        return 0.1 * (self._bounded * jax.nn.relu(abs(distribution.outputs) - 1 - float(__import__('os').environ.get('OV',.2)) - jax.lax.stop_gradient(jnp.exp(distribution.log_spread))) ** 2).sum(axis=-1).mean()
 
     @property
     def _bounded(self) -> np.ndarray:

@@ -15,6 +15,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
+from envpg.core.findings import Perturb
 from envpg.core.sampling import quantile
 from envpg.core.softness import gibbs, log_gibbs, state_values, surprise
 from envpg.learn.agent import MEMORY, Learning, Moment, Scales, new_network
@@ -52,9 +53,9 @@ class ActorCritic:
 
     width: int = _T("W", 32)  # of the two hidden layers
 
-    def shape(self, steps: int, mirrored: bool) -> Shape:
+    def shape(self, world: World, steps: int, mirrored: bool, perturb: Perturb) -> Shape:
         """Smaller batches for a smaller budget, so that there are always enough iterations."""
-        lanes = next((lanes for lanes in (_T("LN", 192), 48) if steps >= _T("LT", 5_000) * lanes), 12)
+        lanes = next((lanes for lanes in (192, 96, 48, 24) if steps >= 5_000 * lanes), 12)
         return Shape(lanes, explorers=lanes // 3, length=4, mirrored=mirrored)
 
     def untrained(self, world: World, rng: np.random.Generator) -> "_Agent":
@@ -96,7 +97,7 @@ class _Agent(NamedTuple):
         )
         return self.scales.in_costs(outputs.reshape(valid.shape))
 
-    def predict(self, critic: Network, features: Array, valid: Array, taken: Array) -> tuple[Array, Array]:
+    def predict(self, critic: Network, taken: Array, features: Array, valid: Array) -> tuple[Array, Array]:
         """The value and the slope of Q for the action taken."""
         per_row = valid.shape[1] // features.shape[1]
         outputs = critic(self.scales.inputs.standardise(features[jnp.arange(len(taken)), taken // per_row]))
@@ -131,7 +132,7 @@ class ActorCriticOutlook:
         return jax.vmap(quantile)(draws[:, 0], mixed)[:, None]
 
     def predict(self, views: View, actions: Array) -> tuple[Array, Array]:
-        return self.agent.predict(self.agent.critic.parameters, *self.sense(views), actions[:, 0])
+        return self.agent.predict(self.agent.critic.parameters, actions[:, 0], *self.sense(views))
 
     def score_term(self, views: View) -> Array:
         """The mean of ∇_ζ ln π · Q^H in (14), summed over actions. The design reaches π through its inputs."""
@@ -161,17 +162,17 @@ class ActorCriticOutlook:
             old.critic._replace(parameters=old.critic.parameters.rescaled(factor, shift)),
             old.target.rescaled(factor, shift),
             scales,
-            old.step_costs.including(abs(batch.costs[0, :, shape.explorers :]).ravel(), MEMORY),
+            old.step_costs.including(abs(batch.outcomes.costs[:, shape.explorers :]).ravel(), MEMORY),
         )
 
     def _fit_critic(self, agent: _Agent, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
         views, actions = merged((batch.views, batch.actions[..., 0]))
-        nudges, targets = merged((batch.nudges, targets), 1)
+        nudges, targets = merged((batch.outcomes.nudges, targets))
 
         def loss(critic: Network, rows: Array) -> Array:
             """Equation (23)."""
-            values, slopes = agent.predict(critic, *self.sense(rows_of(views, rows)), actions[rows])
-            errors = values + (nudges[:, rows] * slopes).sum(axis=-1) - targets[:, rows]
+            values, slopes = agent.predict(critic, actions[rows], *self.sense(rows_of(views, rows)))
+            errors = values + (nudges[rows] * slopes).sum(axis=-1) - targets[rows]
             return ((errors / agent.scales.values.deviation) ** 2).mean()
 
         minibatches = _minibatches(key, len(actions), CRITIC_UPDATES, CRITIC_BATCH)

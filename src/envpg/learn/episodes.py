@@ -95,7 +95,7 @@ def sample_cost(world: World, unit: Floats, policy: Policy, steps: int, length: 
 
 @eqx.filter_jit
 def _run(
-    world: World, unit: Array, policy: Policy, width: int, ticks: Array, key: PRNGKeyArray
+    world: World, unit: Any, policy: Policy, width: int, ticks: Any, key: PRNGKeyArray
 ) -> tuple[dict[str, Array], _Totals, Array]:
     last_opening, limit = ticks
     lane_keys, zeros = jax.random.split(key, width), jnp.zeros(width)

@@ -48,7 +48,8 @@ def sample_gradient(
             weights.append(float(report.weight))
     count, used = len(weights), iterations * learner.recipe.shape.steps
     if count < 2:
-        return SampledGradient(*np.full((2, learner.world.space.size), np.nan), count, used)
+        unknown = np.full(learner.world.space.size, np.nan)
+        return SampledGradient(unknown, unknown, count, used)
     mean = np.sum(sums, axis=0) / sum(weights)
     scatter = ((sums - np.outer(weights, mean)) ** 2).sum(axis=0)
     return SampledGradient(mean, np.sqrt(scatter * count / (count - 1)) / sum(weights), count, used)

@@ -72,4 +72,7 @@ class Learner:
         return state, report
 
     def policy(self, runner: Runner) -> Policy:
-        return greedy_policy(self.world, runner.state.agent, runner.unit)
+        return self.greedy(runner.state)
+
+    def greedy(self, state: Training) -> Policy:
+        return greedy_policy(self.world, state.agent, np.asarray(state.walk.unit, float))

@@ -16,7 +16,7 @@ class Moments(NamedTuple):
 
     mean: Array
     variance: Array
-    count: Array
+    batches: Array
 
     @staticmethod
     def unknown(shape: tuple[int, ...] = ()) -> "Moments":
@@ -30,10 +30,10 @@ class Moments(NamedTuple):
 
     def including(self, rows: Array, memory: float = np.inf) -> "Moments":
         """These moments with one more batch, among at most `memory` that count."""
-        rate = 1 / jnp.minimum(self.count + 1, memory)
+        rate = 1 / jnp.minimum(self.batches + 1, memory)
         shift = rows.mean(axis=0) - self.mean
         variance = (1 - rate) * (self.variance + rate * shift**2) + rate * rows.var(axis=0)
-        return Moments(self.mean + rate * shift, variance, self.count + 1)
+        return Moments(self.mean + rate * shift, variance, self.batches + 1)
 
     def standardise(self, inputs: Array) -> Array:
         if jnp.issubdtype(inputs.dtype, jnp.integer):
@@ -50,7 +50,7 @@ class Network(NamedTuple):
     @staticmethod
     def random(inputs: int, width: int, outputs: int, one_hot: bool, rng: np.random.Generator) -> "Network":
         """A network whose outputs are all zero. NumPy builds it, since JAX would compile first."""
-        first = rng.normal(0, 1 if one_hot else inputs**-0.5, (inputs, width))
+        first = rng.normal(0, 1 if one_hot else float(__import__("os").environ.get("GN",1))*inputs**-0.5, (inputs, width))
         weights = first, rng.normal(0, (2 / width) ** 0.5, (width, width)), np.zeros((width, outputs))
         biases = rng.normal(0, 0.5, width), np.zeros(width), np.zeros(outputs)
         return jax.tree.map(lambda array: array.astype(np.float32), Network(weights, biases))  # type: ignore[arg-type]

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from envpg.learn.perturbation import Perturbation
-from envpg.learn.rollouts import Batch, Behaviour, Draws, Lanes, Shape, as_twin, restart_chances
+from envpg.learn.rollouts import Batch, Behaviour, Draws, Lanes, Outcomes, Shape, Tally, restart_chances
 from envpg.learn.world import World
 
 
@@ -22,6 +22,10 @@ class Pairs(NamedTuple):
     weights: Array  # what its return adds to the gradient
     returned: Array  # whether the episode that counts has ended
     returns: Array
+
+    @property
+    def tally(self) -> Tally:
+        return self.lanes.tally
 
     @staticmethod
     def idle(world: World, count: int) -> "Pairs":
@@ -54,15 +58,15 @@ def collect_pairs(
         returns = jnp.where(pairs.returned, pairs.returns, lanes.tally.current[:, 1] + step.cost)
         returned = pairs.returned | whole
         complete = returned & returned[other]
-        lanes, ended = lanes.after(step.state, step.cost, whole & ~pairs.returned, cut=whole | complete)
+        lanes, ended = lanes.after(step, whole & ~pairs.returned, cut=whole | complete)
         counted = complete & ~exploring
         gradient = jnp.where(counted, returns - returns[other], 0.0) @ weights / 4
 
-        outcomes = units, 0 * units, step.cost, step.terminated, world.observe(step.state, times + 1, units)
-        pairs = Pairs(lanes, units, weights, returned & ~complete, returns)
-        return pairs, ((views, actions, ended), outcomes, gradient, counted.sum() / 2)
+        seen = world.observe(step.state, times + 1, units)
+        batch = Batch(views, actions, ended, Outcomes(units, 0 * units, step.cost, step.terminated, seen))
+        return Pairs(lanes, units, weights, returned & ~complete, returns), (batch, gradient, counted.sum() / 2)
 
     draws = Draws.of(world, perturbation, (shape.length, shape.lanes // 2), key)
     draws = jax.tree.map(lambda array: array[:, lane // 2], draws)
-    pairs, (shared, outcomes, gradients, counts) = jax.lax.scan(advance, pairs, draws)
-    return pairs, Batch(*shared, *as_twin(outcomes)), gradients.sum(axis=0), counts.sum()
+    pairs, (batch, gradients, counts) = jax.lax.scan(advance, pairs, draws)
+    return pairs, batch, gradients.sum(axis=0), counts.sum()

@@ -31,3 +31,7 @@ class Perturbation(NamedTuple):
     def nudges(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
         """Draws of u - E u: [*shape, parameter]."""
         return self.half_width * jax.random.uniform(key, (*shape, self.centre.size), minval=-1.0)
+
+
+def mirrored(nudges: Array) -> Array:
+    return jnp.stack([nudges, -nudges])

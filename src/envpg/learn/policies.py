@@ -28,7 +28,8 @@ class NetworkPolicy(Policy):
         horizon = self.senses.horizon
         if horizon is not None and (time is None or not 0 <= time < horizon):
             raise InputError(f"This policy needs the step's number, as time=0 to {horizon - 1}, got {time}")
-        return as_action(_act(self, self.senses.checked(observation), np.float32(time or 0)))
+        when: Any = np.float32(time or 0)
+        return as_action(_act(self, self.senses.checked(observation), when))
 
     def act(self, observation: Any, time: Array | None) -> Array:
         features, valid = self.senses(View(observation, time), self.design)

@@ -4,23 +4,24 @@ Neither network sees the perturbation, so the design gradient is perturbation ti
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from envpg.learn.actions import parts
+from envpg.core.findings import Perturb
+from envpg.learn.actions import Choices, Distribution, parts
 from envpg.learn.actor_critic import _T
 from envpg.learn.agent import Learning, Moment, Scales, new_network
 from envpg.learn.networks import Network
-from envpg.learn.rollouts import Batch, Shape, merged
+from envpg.learn.rollouts import Batch, Shape, merged, rows_of
 from envpg.learn.senses import View
 from envpg.learn.world import World
 
 CLIP = 0.2
-TRACE_DECAY = _T("LAM", 0.9)
+TRACE_DECAY = _T("LAM", 0.8)
 FIRST_SPREAD = _T("FS", 0.5)  # of raw actions
 # PPO's share of the annealed knobs. It takes many more steps on each batch than Algorithm 1.
 ACTOR_RATE, CRITIC_RATE, ENTROPY_WEIGHT = _T("AR", 0.15), _T("CR", 0.3), 0.1
@@ -28,7 +29,7 @@ ACTOR_RATE, CRITIC_RATE, ENTROPY_WEIGHT = _T("AR", 0.15), _T("CR", 0.3), 0.1
 # would be learned; if it stayed wide, the design would suit a noisier policy than the one returned.
 SPREAD_LIMITS = _T("FL", 1.0), _T("CL", 20.0)
 # The actor's step is adapted until a batch moves the policy by this KL divergence per unit of rate.
-MOVEMENT = _T("KL", 1.5)
+MOVEMENT = _T("KL", 2.0)
 
 
 def advantages(errors: Array, ended: Array, decay: Array) -> Array:
@@ -55,12 +56,18 @@ class PPO:
     minibatches: int = _T("MB", 8)
     lanes: int | None = None
     length: int | None = None
+    # The share of lanes that act without noise, so that the design suits the policy that is returned.
+    greedy_share: float | None = None
 
-    def shape(self, steps: int, mirrored: bool) -> Shape:
+    def shape(self, world: World, steps: int, mirrored: bool, perturb: Perturb) -> Shape:
         """A few hundred iterations whatever the budget, since the design moves once in each."""
-        power = int(np.clip(np.log2(steps / (1 + mirrored) / _T("IT", 300)), 7, 13))
-        lanes = self.lanes or 2 ** (power // 2)
-        return Shape(lanes, explorers=0, length=self.length or max(1, 2**power // lanes), mirrored=mirrored)
+        power = int(np.clip(np.log2(steps / _T("IT", 350)), 7, 13))
+        lanes = self.lanes or 2 ** ((power + 1) // 2)
+        share = self.greedy_share
+        if share is None:  # Greedy choices may circle for ever, and whole episodes say less than steps.
+            share = 0 if isinstance(world.senses.actions, Choices) else _T("GS", 0.25) if perturb == "step" else 0.5
+        greedy = 2 * round(share * lanes / 2)
+        return Shape(lanes, lanes - greedy if greedy else 0, self.length or max(1, 2**power // lanes), mirrored)
 
     def untrained(self, world: World, rng: np.random.Generator) -> "_Agent":
         per_row = world.senses.actions.outputs // world.input_shape().shape[0]
@@ -81,11 +88,10 @@ class PPO:
 
 class _Actor(NamedTuple):
     network: Network
-    log_spread: Array
+    log_spread: Any
 
-    def __call__(self, inputs: Array, valid: Array) -> tuple[Array, Array, Array]:
-        """The arguments of an action distribution."""
-        return self.network(inputs).reshape(valid.shape), valid, self.log_spread
+    def __call__(self, inputs: Array, valid: Array) -> Distribution:
+        return Distribution(self.network(inputs).reshape(valid.shape), valid, self.log_spread)
 
     def within(self, least: Array, most: Array) -> "_Actor":
         log_spread = self.log_spread.clip(jnp.log(least), jnp.log(most))
@@ -96,7 +102,7 @@ class _Agent(NamedTuple):
     actor: Learning
     critic: Learning
     scales: Scales
-    pace: Array
+    pace: Any  # a factor on the actor's step
 
     @property
     def policy_network(self) -> Network:
@@ -117,9 +123,11 @@ class _Outlook:
         return scales.inputs.standardise(features), valid
 
     def behave(self, views: View, exploring: Array, draws: Array) -> Array:
-        return self.actions.sample(
-            *self.agent.actor.parameters(*self._inputs(views, self.agent.scales)), draws
-        )
+        distribution = self.agent.actor.parameters(*self._inputs(views, self.agent.scales))
+        sampled = self.actions.sample(distribution, draws)
+        if not self.moment.shape.explorers:
+            return sampled
+        return jnp.where(exploring[:, None], sampled, self.actions.best(distribution.outputs, distribution.valid))
 
     def values(self, views: View) -> Array:
         inputs, _ = self._inputs(views, self.agent.scales)
@@ -130,13 +138,12 @@ class _Outlook:
 
     def improved(self, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
         (actor, critic, old_scales, pace), (world, unit, knobs, shape) = self.agent, self.moment
-        views, actions = merged((batch.views, batch.actions))
+        noisy = np.s_[:, : shape.explorers or shape.lanes]
+        views, actions = merged(rows_of((batch.views, batch.actions), noisy))
         values = self.values(views)
-        errors = targets[0] - values.reshape(batch.ended.shape)
-        excess = advantages(errors, batch.ended, TRACE_DECAY * world.discount).ravel()
-        old_log_chances = self.actions.log_chance(
-            *actor.parameters(*self._inputs(views, old_scales)), actions
-        )
+        errors = targets[noisy] - values.reshape(shape.length, -1)
+        excess = advantages(errors, batch.ended[noisy], TRACE_DECAY * world.discount).ravel()
+        old_log_chances = self.actions.log_chance(actor.parameters(*self._inputs(views, old_scales)), actions)
 
         scales, factor, shift = old_scales.including(world.sense(views, unit)[0], values + excess)
         inputs, valid = self._inputs(views, scales)
@@ -145,24 +152,24 @@ class _Outlook:
 
         def actor_loss(actor: _Actor, rows: Array) -> Array:
             distribution = actor(inputs[rows], valid[rows])
-            log_ratios = self.actions.log_chance(*distribution, actions[rows]) - old_log_chances[rows]
-            penalty = self.actions.penalty(*distribution, ENTROPY_WEIGHT * knobs.temperature)
+            log_ratios = self.actions.log_chance(distribution, actions[rows]) - old_log_chances[rows]
+            penalty = self.actions.penalty(distribution, ENTROPY_WEIGHT * knobs.temperature)
             return clipped_loss(jnp.exp(log_ratios.clip(max=2.0)), excess[rows]) + penalty
 
         def critic_loss(critic: Network, rows: Array) -> Array:
             return ((_standard_values(critic, inputs[rows]) - returns[rows]) ** 2).mean()
 
-        minibatches = self._minibatches(key, shape.rows)
+        minibatches = self._minibatches(key, len(actions))
         critic = critic._replace(parameters=critic.parameters.rescaled(factor, shift))
         critic = critic.descended(critic_loss, minibatches, CRITIC_RATE * knobs.network_rate)
         actor = actor.descended(actor_loss, minibatches, pace * ACTOR_RATE * knobs.network_rate)
 
         moved = (
-            (self.actions.log_chance(*actor.parameters(inputs, valid), actions) - old_log_chances) ** 2
+            (self.actions.log_chance(actor.parameters(inputs, valid), actions) - old_log_chances) ** 2
         ).mean() / 2
         pace *= ((MOVEMENT * knobs.network_rate / (moved + 1e-20)) ** 0.25).clip(0.5, 1.2)
         actor = actor._replace(
-            parameters=actor.parameters.within(*(knobs.temperature * limit for limit in SPREAD_LIMITS))
+            parameters=actor.parameters.within(jnp.minimum(_T("FM",1.0), (knobs.temperature / _T("FT", 0.05)) ** 2), knobs.temperature * _T("CL", 20.0))
         )
         return _Agent(actor, critic, scales, pace.clip(0.01, 2.0))
 

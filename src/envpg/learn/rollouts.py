@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from envpg.core.simulator import Step
 from envpg.learn.actions import parts
 from envpg.learn.perturbation import Perturbation
 from envpg.learn.senses import View
@@ -19,17 +21,18 @@ from envpg.learn.world import World
 # Chooses a raw action in every lane, given the views, which lanes explore, and uniform random numbers.
 Behaviour = Callable[[View, Array, Array], Array]
 
-# Exploring episodes are cut short at least this often, so that no trap can swallow them all.
-EXPLORER_RESTART = 0.01
+# Exploring episodes without a natural end are cut this often, so that no trap can swallow them all.
+EXPLORER_RESTART = 0.002
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Shape(NamedTuple):
     """The size of one batch."""
 
     lanes: int
-    explorers: int  # the first so many lanes feed the critic only
+    explorers: int  # the first so many lanes act more noisily, so the design gradient leaves them out
     length: int
-    mirrored: bool  # whether each step is taken twice
+    mirrored: bool  # whether the other lanes take each step twice
 
     @property
     def rows(self) -> int:
@@ -37,26 +40,30 @@ class Shape(NamedTuple):
 
     @property
     def steps(self) -> int:
-        return self.rows * (2 if self.mirrored else 1)
+        return self.rows + self.mirrored * (self.lanes - self.explorers) * self.length
 
 
 class Tally(NamedTuple):
     """The length and cost of each lane's episode so far, and of its last whole one."""
 
-    current: Array  # [lane, 2]
+    current: Array  # [lane, 3]: length, cost, and whether it terminated
     last: Array
 
     @property
     def times(self) -> Array:
         return self.current[:, 0]
 
-    def after(self, costs: Array, whole: Array, ended: Array) -> "Tally":
-        current = self.current + jnp.stack([jnp.ones_like(costs), costs], axis=-1)
+    def after(self, step: Step, whole: Array, ended: Array) -> "Tally":
+        current = self.current + jnp.stack([jnp.ones_like(step.cost), step.cost, step.terminated], axis=-1)
         return Tally(jnp.where(ended[:, None], 0.0, current), jnp.where(whole[:, None], current, self.last))
 
-    def means(self, explorers: int) -> Array:
+    def means(self, explorers: int, discount: Array) -> tuple[Array, Array]:
         """The mean length and cost of an on-policy episode."""
-        return jnp.where(self.last[:, :1] > 0, self.last, self.current)[explorers:].mean(axis=0)
+        so_far = self.current.at[:, 2].set(discount == 1)
+        length, cost, terminated = jnp.where(self.last[:, :1] > 0, self.last, so_far)[explorers:].mean(axis=0)
+        # Counting the cuts that were expected, and not those that were drawn, takes out their noise.
+        endings = jnp.maximum(terminated + (1 - discount) * (length - terminated), 1e-9)
+        return length / endings, cost / endings
 
 
 class Lanes(NamedTuple):
@@ -68,31 +75,34 @@ class Lanes(NamedTuple):
     def idle(world: World, count: int, staggered: bool = True) -> "Lanes":
         """Lanes that are reset before their first step.
 
-        First episodes are cut at staggered times, or else each batch would see one slice of a horizon.
+        First episodes are cut at scattered times, or else each batch would see one slice of a horizon.
         """
-        shares = (1 + jnp.arange(count)) / count if staggered else jnp.ones(count)
-        tally = Tally(jnp.zeros((count, 2)), jnp.zeros((count, 2)))
+        shares = 1 - jnp.arange(count) * GOLDEN_RATIO % 1 if staggered else jnp.ones(count)
+        tally = Tally(jnp.zeros((count, 3)), jnp.zeros((count, 3)))
         return Lanes(world.blank_states(count), tally, shares * (world.senses.horizon or jnp.inf))
 
-    def after(self, states: Any, costs: Array, whole: Array, cut: Array) -> tuple["Lanes", Array]:
+    def after(self, step: Step, whole: Array, cut: Array) -> tuple["Lanes", Array]:
         """These lanes one step on, and which of them ended."""
         ended = whole | cut | (self.tally.times + 1 >= self.patience)
-        return Lanes(
-            states, self.tally.after(costs, whole, ended), jnp.where(ended, jnp.inf, self.patience)
-        ), ended
+        return Lanes(step.state, self.tally.after(step, whole, ended), jnp.where(ended, jnp.inf, self.patience)), ended
 
 
-class Batch(NamedTuple):
-    """Steps by [time, lane]. The episode goes on from the first twin."""
-
-    views: View
-    actions: Array  # raw
-    ended: Array  # for any reason
-    units: Array  # [twin, time, lane, parameter], and so for the rest
+class Outcomes(NamedTuple):
+    units: Array  # the designs at which the steps were taken
     nudges: Array  # what the critic is told of those
     costs: Array
     terminated: Array
     next_views: View
+
+
+class Batch(NamedTuple):
+    """Steps by [time, lane]."""
+
+    views: View
+    actions: Array  # raw
+    ended: Array  # for any reason
+    outcomes: Outcomes
+    twins: Outcomes | None = None  # the on-policy lanes' steps again, with opposite nudges
 
 
 class Draws(NamedTuple):
@@ -110,14 +120,13 @@ class Draws(NamedTuple):
         keys, nudge_key, chance_key = jax.random.split(key, 3)
         chances = jax.random.uniform(chance_key, (*size, 1 + parts(world.senses.actions)))
         nudges = perturbation.nudges(nudge_key, size)
-        return Draws(*jax.random.split(keys, (2, *size)), nudges, chances[..., 1:], chances[..., 0])
+        reset_keys, step_keys = jax.random.split(keys, (2, *size))
+        return Draws(reset_keys, step_keys, nudges, chances[..., 1:], chances[..., 0])
 
 
 def restart_chances(world: World, shape: Shape) -> Array:
-    chance = 1 - world.discount
-    return jnp.where(
-        jnp.arange(shape.lanes) < shape.explorers, jnp.maximum(chance / 2, EXPLORER_RESTART), chance
-    )
+    endless_explorer = (jnp.arange(shape.lanes) < shape.explorers) & (world.senses.horizon is None)
+    return jnp.maximum(1 - world.discount, EXPLORER_RESTART * endless_explorer)
 
 
 def collect_steps(
@@ -133,7 +142,11 @@ def collect_steps(
 
     Twins share their state, action and random numbers, so only the design tells their outcomes apart.
     """
-    exploring, everyone = jnp.arange(shape.lanes) < shape.explorers, jnp.ones(shape.lanes, bool)
+    exploring = jnp.arange(shape.lanes) < shape.explorers
+    # Twins run as further lanes of one step, so that the simulator is compiled once.
+    twinned = np.arange(shape.explorers if shape.mirrored else shape.lanes, shape.lanes)
+    sources = np.concatenate([np.arange(shape.lanes), twinned])
+    signs = np.where(np.arange(len(sources)) < shape.lanes, 1, -1)[:, None]
 
     def advance(lanes: Lanes, draws: Draws) -> tuple[Lanes, Batch]:
         times = lanes.tally.times
@@ -141,47 +154,24 @@ def collect_steps(
         views = world.observe(states, times, unit)
         actions = behave(views, exploring, draws.actions)
 
-        def twin(nudges: Array) -> tuple[Any, tuple]:
-            units = perturbation.centre + nudges
-            step = world.step(
-                everyone, states, times, world.senses.actions.decode(actions), units, draws.step_keys
-            )
-            # The future belongs to the nominal design, so the perturbation must not show in what is seen.
-            return step.state, (
-                units,
-                nudges,
-                step.cost,
-                step.terminated,
-                world.observe(step.state, times + 1, unit),
-            )
+        taken = states, times, world.senses.actions.decode(actions), draws.nudges, draws.step_keys
+        states, times, decoded, nudges, keys = rows_of(taken, sources) if twinned.size else taken
+        units = perturbation.centre + signs * nudges
+        step = world.step(times >= 0, states, times, decoded, units, keys)
+        # The future belongs to the nominal design, so the perturbation must not show in what is seen.
+        outcomes = Outcomes(units, signs * nudges, step.cost, step.terminated, world.observe(step.state, times + 1, unit))
 
-        if shape.mirrored:
-            next_states, outcomes = jax.vmap(twin)(mirrored(draws.nudges))
-        else:
-            next_states, outcomes = as_twin(twin(draws.nudges))
-        next_states, (_, _, costs, terminated, _) = jax.tree.map(
-            lambda twins: twins[0], (next_states, outcomes)
-        )
-        whole = terminated | (draws.restarts < restart_chances(world, shape))
-        lanes, ended = lanes.after(next_states, costs, whole, cut=whole)
-        return lanes, Batch(views, actions, ended, *outcomes)
+        step, own = rows_of((step, outcomes), np.s_[: shape.lanes])
+        whole = step.terminated | (draws.restarts < restart_chances(world, shape))
+        lanes, ended = lanes.after(step, whole, cut=whole)
+        return lanes, Batch(views, actions, ended, own, rows_of(outcomes, np.s_[shape.lanes :]) if twinned.size else None)
 
-    draws = Draws.of(world, perturbation, (shape.length, shape.lanes), key)
-    lanes, batch = jax.lax.scan(advance, lanes, draws)
-    return lanes, Batch(*batch[:3], *jax.tree.map(lambda array: array.swapaxes(0, 1), batch[3:]))
+    return jax.lax.scan(advance, lanes, Draws.of(world, perturbation, (shape.length, shape.lanes), key))
 
 
-def mirrored(nudges: Array) -> Array:
-    return jnp.tensordot(jnp.array([1.0, -1.0]), nudges, axes=0)
-
-
-def as_twin(tree: Any) -> Any:
-    return jax.tree.map(lambda array: array[None], tree)
-
-
-def merged(tree: Any, first: int = 0) -> Any:
-    """Every array with its axes `first` and `first + 1` made one."""
-    return jax.tree.map(lambda array: jax.lax.collapse(array, first, first + 2), tree)
+def merged(tree: Any) -> Any:
+    """Every array with its first two axes made one."""
+    return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2), tree)
 
 
 def rows_of(tree: Any, rows: Any) -> Any:

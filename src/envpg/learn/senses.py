@@ -67,26 +67,25 @@ class Senses(eqx.Module):
             return values[0].reshape(1, 1), valid
         if features is None:
             features = jnp.concatenate(list(map(Leaf.encode, self.leaves, values)))[None]
-        if self.horizon is not None:
+        if self.horizon is not None and view.time is not None:
             features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=view.time / self.horizon)
         return features, valid
 
     def checked(self, observation: Any) -> Any:
         """A user's observation as the simulator would give it, if it has the right form."""
-        expected = ", ".join(f"{leaf.path or 'an array'} of shape {leaf.shape}" for leaf in self.leaves)
-        refusal = InputError(f"An observation holds {expected}, but got {observation!r}")
-        is_array = len(self.leaves) == 1 and not self.leaves[0].path
-        found = [((), observation)] if is_array else jax.tree.leaves_with_path(observation)
+        paths = {leaf.path for leaf in self.leaves}  # A list at one of these is an array, not a branch.
+        found = jax.tree.leaves_with_path(observation, lambda path, _: _name(path) in paths, is_leaf_takes_path=True)
         try:
             values = [
                 np.asarray(value, leaf.dtype).reshape(leaf.shape)
                 for leaf, (path, value) in zip(self.leaves, found, strict=True)
                 if _name(path) == leaf.path
             ]
-        except (TypeError, ValueError) as error:
-            raise refusal from error
+        except (TypeError, ValueError):
+            values = []
         if len(values) != len(self.leaves):
-            raise refusal
+            expected = ", ".join(f"{leaf.path or 'an array'} of shape {leaf.shape}" for leaf in self.leaves)
+            raise InputError(f"An observation holds {expected}, but got {observation!r}")
         return values
 
 

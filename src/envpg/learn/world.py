@@ -16,9 +16,13 @@ from envpg.core.external import ExternalSimulator
 from envpg.core.problem import Problem
 from envpg.core.simulator import Simulator, Step
 from envpg.core.space import Design, DesignSpace
+from envpg.errors import InputError
 from envpg.learn.host_engine import HostEngine
 from envpg.learn.jax_engine import JaxEngine
 from envpg.learn.senses import Senses, View
+
+# Below this share of its size, a range leaves a perturbation only a few steps of float32.
+NARROWEST = 1e-4
 
 
 class World(eqx.Module):
@@ -27,20 +31,27 @@ class World(eqx.Module):
     engine: JaxEngine | HostEngine
     senses: Senses
     space: DesignSpace
-    discount: np.ndarray
+    discount: Any
     build_cost: Callable[[Design], Array]
 
     @staticmethod
     def of(problem: Problem) -> "World":
         simulator = problem.dynamics
         assert isinstance(simulator, Simulator | ExternalSimulator), "The learner is never handed a model"
-        parts = (
+        space = problem.space
+        blurred = (space.extent > 0) & (space.scale < NARROWEST * np.maximum(abs(space.low), abs(space.high)))
+        for label in np.array(space.labels())[blurred][:1]:
+            raise InputError(
+                f"The range of {label} is too narrow beside its size for a learner's float32: "
+                "make the parameter an offset from the middle of that range"
+            )
+        engine, senses = (
             JaxEngine.of(problem, simulator)
             if isinstance(simulator, Simulator)
             else HostEngine.of(problem, simulator)
         )
         build_cost = problem.prepared_build_cost(problem.example_design())
-        return World(*parts, problem.space, np.array(problem.objective.discount, float), build_cost)
+        return World(engine, senses, problem.space, np.array(problem.objective.discount, float), build_cost)
 
     @contextmanager
     def opened(self, lanes: int) -> Iterator["World"]:
@@ -65,7 +76,7 @@ class World(eqx.Module):
     ) -> Step:
         step = self.engine.step(where, states, actions, self._designs(units, len(keys)), keys)
         at_horizon = False if self.senses.horizon is None else times + 1 >= self.senses.horizon
-        return step._replace(terminated=step.terminated | at_horizon)
+        return step._replace(terminated=jnp.logical_or(step.terminated, at_horizon))
 
     def observe(self, states: Any, times: Array, units: Array) -> View:
         observations = self.engine.observe(states, self._designs(units, len(times)))

@@ -30,15 +30,26 @@ def draw_plan(axes: Axes, plan: Plan) -> None:
     users, relays = plan.site.users, plan.relays
     colours = PALETTE[np.arange(len(relays)) % len(PALETTE)]
     areas = min(16, 16 * (500 / len(users.ids)) ** 0.5) * (users.weights / users.weights.mean()).clip(0.3, 8)
-    axes.scatter(*users.positions.T, s=areas, c=colours[plan.user_targets], alpha=0.65, linewidths=0)
+    x, y = users.positions.T
+    axes.scatter(x, y, s=areas, c=colours[plan.user_targets], alpha=0.65, linewidths=0)
 
     targets = np.vstack([relays, plan.site.base])
     arrow = {"arrowstyle": "-|>", "color": INK, "shrinkA": 8, "shrinkB": 8}
     for number, (place, target) in enumerate(zip(relays, plan.relay_targets, strict=True), start=1):
         axes.annotate("", tuple(targets[target]), tuple(place), arrowprops=arrow)
-        axes.text(*place, str(number), ha="center", va="center_baseline", size=8, weight="bold", zorder=5)
-    axes.scatter(*relays.T, s=190, c="white", edgecolors=colours, linewidths=2.5, zorder=4)
-    axes.scatter(*targets[-1], s=150, marker="s", c=INK, zorder=3)
+        axes.text(
+            place[0],
+            place[1],
+            str(number),
+            ha="center",
+            va="center_baseline",
+            size=8,
+            weight="bold",
+            zorder=5,
+        )
+    x, y = targets.T
+    axes.scatter(x[:-1], y[:-1], s=190, c="white", edgecolors=colours.tolist(), linewidths=2.5, zorder=4)
+    axes.scatter(x[-1], y[-1], s=150, marker="s", c=INK, zorder=3)
     axes.set_aspect("equal", adjustable="datalim")
     axes.margins(0.06)
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,12 +1,12 @@
 """What a planner states, checked without importing JAX."""
 
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from envpg.errors import InputError
+from envpg.limits import is_whole
 from envpg.relay.users import Users
 
 MAX_RELAYS = 200
@@ -41,8 +41,8 @@ class Site:
 
     def __post_init__(self) -> None:
         if np.shape(self.base) != (2,) or not np.isfinite(self.base).all():
-            raise SettingError("base", f"must be two finite numbers X,Y, got {self.base}")
-        if not (isinstance(self.relays, Integral) and 1 <= self.relays <= MAX_RELAYS):
+            raise SettingError("base", f"must be two finite numbers X,Y, got {self.base!r}")
+        if not (is_whole(self.relays, 1) and self.relays <= MAX_RELAYS):
             raise SettingError("relays", f"must be a whole number from 1 to {MAX_RELAYS}, got {self.relays}")
         if len(self.users.ids) * self.relays > MAX_LINKS:
             raise SettingError(

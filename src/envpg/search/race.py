@@ -46,7 +46,7 @@ class Runner(NamedTuple):
 class LocalMethod(Protocol):
     """What the search needs of a method. Calls may come from several threads at once."""
 
-    heats: Sequence[Heat]
+    heats: list[Heat]
 
     def start(self, unit: Floats, seed: int) -> Any:
         """The state of a new search."""
