@@ -15,9 +15,9 @@ from spring_chain import problem
 import envpg
 
 BUDGETS = 31_250, 62_500, 125_000, 250_000, 500_000, 1_000_000
-# The per-episode baseline: its first perturbation and first design step.
-GRID = [(spread, rate) for spread in (0.02, 0.05, 0.15) for rate in (0.03, 0.08)]
-TUNED = 0.05, 0.03
+# The per-episode baseline: its first perturbation, first design step, and share of greedy lanes.
+GRID = [(spread, rate, share) for spread in (0.02, 0.1) for rate in (0.03, 0.08) for share in (0, 0.5)]
+TUNED = 0.05, 0.03, 0.5
 TRIAL_STEPS = 20_000
 
 
@@ -29,9 +29,11 @@ def run(baseline, budget, seed):
     """How far the design, and its own policy, are above the optimum. No baseline means our defaults."""
     method = None
     if baseline:
-        spread, rate = baseline
-        knobs = envpg.Knobs(0.2, spread, rate, 1e-2), envpg.Knobs(0.01, spread / 5, rate / 30, 1e-3)
-        method = envpg.Learn(perturb="episode", annealing=envpg.Annealing(*knobs, warm_up=0.05))
+        spread, rate, share = baseline
+        knobs = envpg.Knobs(0.2, spread, rate, 1e-2), envpg.Knobs(0.01, spread / 5, rate / 30, 3e-3)
+        method = envpg.Learn(
+            envpg.PPO(greedy_share=share), perturb="episode", annealing=envpg.Annealing(*knobs, warm_up=0.05)
+        )
     solution = envpg.solve(problem, method, steps=budget, seed=seed)
     own = envpg.evaluate(problem, solution.design, solution.policy, steps=3_000_000, seed=seed + 1).cost
     return excess(riccati_cost(solution.design)), excess(own), solution.seconds
@@ -68,7 +70,7 @@ def outer_search(budget, seed):
                     spent += record.simulator_steps
                     raise optuna.TrialPruned
 
-        plain = envpg.Learn(mirrored=False)
+        plain = envpg.Learn(envpg.PPO(greedy_share=0), mirrored=False)
         solution = envpg.solve(
             replace(problem, design=fixed), plain, steps=TRIAL_STEPS, seed=seed, callback=watch
         )

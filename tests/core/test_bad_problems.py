@@ -66,7 +66,10 @@ def test_a_cycle_that_pays_is_not_reported_as_solved():
         (lambda: envpg.evaluate(lottery(), {"z": 0.5}, [0, 1]), r"In state 1 .* valid actions \[0\]"),
         (lambda: envpg.solve(lottery(), "best"), "method must be one of"),
         (lambda: envpg.solve(lottery(), "learn", steps=10), "at least 20,000"),
-        (lambda: envpg.solve(tabular(lambda d: GOOD, envpg.UntilTerminal(), 1e6, 1e6 + 1), "learn"), "an offset"),
+        (
+            lambda: envpg.solve(tabular(lambda d: GOOD, envpg.UntilTerminal(), 1e6, 1e6 + 1), "learn"),
+            "an offset",
+        ),
         (lambda: envpg.solve(lottery(), seed=-1), "seed"),
         (lambda: envpg.solve(tabular(lambda d: np.exp(d["z"]), envpg.UntilTerminal())), "jax.numpy"),
     ],

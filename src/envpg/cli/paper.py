@@ -14,7 +14,9 @@ FILES = "table.csv", "runs.csv", "figure1.png"
 
 def paper(
     out: Out,
-    quick: Annotated[bool, typer.Option("--quick", help="Two seeds and half the steps.")] = False,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Two seeds and fewer steps: about three minutes.")
+    ] = False,
     seed: Annotated[int, typer.Option(min=0, help="The first of the seeds.")] = 0,
     force: Force = False,
 ) -> int:

@@ -27,7 +27,7 @@ class Oracle:
     """Settings of the yardstick for `paper`. To solve a model, `exact` is better and faster."""
 
     annealing: Annealing = PAPER_ANNEALING
-    iterations: int = 5_000
+    iterations: int = 2_600
 
     def __post_init__(self) -> None:
         if self.iterations < 1:

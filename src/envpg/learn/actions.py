@@ -95,7 +95,8 @@ class Ranges:
 
     def penalty(self, distribution: Distribution, temperature: Array) -> Array:
         """Far past a bound every sample is clipped alike, and nothing would ever bring the mean back."""
-        return 0.1 * (self._bounded * jax.nn.relu(abs(distribution.outputs) - 1 - float(__import__('os').environ.get('OV',.2)) - jax.lax.stop_gradient(jnp.exp(distribution.log_spread))) ** 2).sum(axis=-1).mean()
+        reach = 1.2 + jax.lax.stop_gradient(jnp.exp(distribution.log_spread))
+        return 0.1 * (self._bounded * jax.nn.relu(abs(distribution.outputs) - reach) ** 2).sum(axis=-1).mean()
 
     @property
     def _bounded(self) -> np.ndarray:

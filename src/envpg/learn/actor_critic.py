@@ -5,7 +5,6 @@ nudge u, and the future's copy is in its targets. The actor's outputs are the f 
 temperature, so annealing sharpens the policy without any retraining.
 """
 
-import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,13 +23,12 @@ from envpg.learn.rollouts import Batch, Shape, merged, rows_of
 from envpg.learn.senses import View
 from envpg.learn.world import World
 
-_T = lambda n, d: type(d)(os.environ.get(n, d))
-EXPLORATION = _T("EPS", 0.5)  # the chance that an exploring lane acts at random
-CRITIC_UPDATES, CRITIC_BATCH = _T("CU", 6), _T("CB", 192)
-ACTOR_UPDATES, ACTOR_BATCH = _T("AU", 3), _T("AB", 64)
-TARGET_RATE = _T("TR", 0.7)
+EXPLORATION = 0.5  # the chance that an exploring lane acts at random
+CRITIC_UPDATES, CRITIC_BATCH = 6, 192
+ACTOR_UPDATES, ACTOR_BATCH = 3, 64
+TARGET_RATE = 0.7
 # The critic sees nudges in this unit, so that its slopes are about as large as its values.
-NUDGE_UNIT = _T("NU", 0.1)
+NUDGE_UNIT = 0.1
 
 
 def actor_losses(preferences: Array, action_values: Array, valid: Array, temperature: Array) -> Array:
@@ -51,7 +49,7 @@ def gibbs_losses(preferences: Array, action_values: Array, valid: Array, tempera
 class ActorCritic:
     """Settings of Algorithm 1's policy learner."""
 
-    width: int = _T("W", 32)  # of the two hidden layers
+    width: int = 32  # of the two hidden layers
 
     def shape(self, world: World, steps: int, mirrored: bool, perturb: Perturb) -> Shape:
         """Smaller batches for a smaller budget, so that there are always enough iterations."""

@@ -2,18 +2,18 @@
 
 from typing import NamedTuple
 
-from envpg.learn.actor_critic import _T
 from envpg.learn.iteration import Recipe
+from envpg.learn.ppo import PPO
 from envpg.learn.rollouts import Shape
 from envpg.search.annealing import Annealing, Knobs, Stretch
 from envpg.search.race import Heat, Leg, lone_heats, most_runs
 
-_LOW = Knobs(_T("TL", 0.007), _T("SL", 0.006), _T("DL", 0.001), _T("NL", 7e-4))
-_START = Annealing(Knobs(0.2, 0.03, 0.03, 1e-2), _LOW, warm_up=0.2)
-_MOVE = Annealing(
-    Knobs(_T("TH", 0.035), _T("SH", 0.015), _T("DH", 0.02), _T("NH", 5e-3)), _LOW, warm_up=_T("WU", 0.1)
-)
-_POLISH = Annealing(_LOW, Knobs(0.003, 0.003, 1e-4, 3e-4))
+# Every leg that ends in a ranking cools to the same point, so that leaders and newcomers compare fairly.
+_SETTLED = Knobs(temperature=0.007, spread=0.006, design_rate=0.001, network_rate=7e-4)
+_START = Annealing(Knobs(0.2, 0.03, 0.03, 1e-2), _SETTLED, warm_up=0.2)
+_MOVE = Annealing(Knobs(0.035, 0.015, 0.02, 5e-3), _SETTLED, warm_up=0.1)
+_POLISH = Annealing(_SETTLED, Knobs(0.003, 0.003, 1e-4, 3e-4))
+LEADERS = 2
 
 
 class Effort(NamedTuple):
@@ -28,11 +28,10 @@ def descent(recipe: Recipe) -> Annealing:
     step needs a wide one to be heard, and pays for it with some smoothing.
     """
     lone = recipe.perturb == "step" and not recipe.shape.mirrored
-    spreads = (_T("S0", 0.15), _T("SE", 0.05)) if lone else (_T("M0", 0.05), _T("ME", 0.01))
+    first_spread, last_spread = (0.15, 0.05) if lone else (0.05, 0.01)
+    last_rate = 3e-3 if isinstance(recipe.algorithm, PPO) else 1e-3  # PPO has far fewer iterations.
     return Annealing(
-        Knobs(0.2, spreads[0], _T("D0", 0.03), 1e-2),
-        Knobs(0.01, spreads[1], _T("DE", 1e-3), _T("NE", 1e-3)),
-        warm_up=_T("WUP", 0.05),
+        Knobs(0.2, first_spread, 0.03, 1e-2), Knobs(0.01, last_spread, 1e-3, last_rate), warm_up=0.05
     )
 
 
@@ -43,21 +42,14 @@ def single_heats(steps: int, shape: Shape, annealing: Annealing) -> list[Heat]:
 def racing_heats(steps: int, shape: Shape, least_scoring: int) -> list[Heat]:
     """Starts, then as many heats of moves as the budget allows, then a final. Empty if it allows none."""
 
-    def leg(stretch: Stretch, scoring: int, survivors: int) -> Leg:
-        return Leg(Effort(stretch, max(scoring * shape.steps, least_scoring)), survivors)
+    def leg(stretch: Stretch, scoring_batches: int, survivors: int) -> Leg:
+        return Leg(Effort(stretch, max(scoring_batches * shape.steps, least_scoring)), survivors)
 
-    i1, i2, mid = _T("I1", 18), _T("I2", 32), _T("MID", 0.5)
-    leaders = _T("LD", 2)
-    opening = Heat((leg(Stretch(_START, _T("I0", 150)), 20, leaders),), starts=_T("ST", 4))
-    move = Heat(
-        (
-            leg(Stretch(_MOVE, i1, end=mid), _T("S1", 6), _T("KEEP", 2)),
-            leg(Stretch(_MOVE, i2, begin=mid), _T("S2", 40), leaders),
-        ),
-        moves=_T("MV", 10),
-        relocation_chance=0.85,
-    )
-    final = Heat((leg(Stretch(_POLISH, _T("I3", 400)), 150, 1),))
+    opening = Heat((leg(Stretch(_START, 150), 20, LEADERS),), starts=4)
+    legs = leg(Stretch(_MOVE, 18, end=0.5), 7, 2), leg(Stretch(_MOVE, 32, begin=0.5), 45, LEADERS)
+    # Samples cannot resolve what small moves gain, so most are relocations.
+    move = Heat(legs, moves=10, relocation_chance=0.85)
+    final = Heat((leg(Stretch(_POLISH, 400), 150, 1),))
 
     def cost(*heats: Heat) -> int:
         runs = most_runs(heats)

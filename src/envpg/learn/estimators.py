@@ -12,7 +12,7 @@ class Evidence(NamedTuple):
 
     nudges: Float[Array, "twin step parameter"]  # u - E u
     precision: Float[Array, " parameter"]  # 1 / Var u
-    targets: Float[Array, "twin step"]  # cost + γ V(next state), with V at the nominal design
+    targets: Float[Array, "twin step"]  # cost + discount * V(next state), with V at the nominal design
     values: Float[Array, " step"]  # the critic without a nudge
     slopes: Float[Array, "step parameter"]  # its derivative in the nudge
 

@@ -90,7 +90,9 @@ def iterate(
     outlook: Outlook = recipe.algorithm.outlook(training.agent, moment)
 
     # The gradient comes before the agent learns: a critic fitted on this batch would bias it.
-    probe = (_by_step if recipe.perturb == "step" else _by_episode)(outlook, moment, recipe, training.lanes, collect_key)
+    probe = (_by_step if recipe.perturb == "step" else _by_episode)(
+        outlook, moment, recipe, training.lanes, collect_key
+    )
     build_cost, build_term = world.priced(unit)
     gradient = probe.gradient + build_term
 
@@ -99,10 +101,14 @@ def iterate(
     sound, culprit = _soundness(probe.batch, unit)
     finite = sound & jnp.isfinite(gradient).all() & jnp.isfinite(build_cost)
     walk = training.walk.step(gradient, knobs.design_rate, world.space.extent)
-    walk = jax.tree.map(lambda new, old: jnp.where(finite & (probe.weight > 0), new, old), walk, training.walk)
+    walk = jax.tree.map(
+        lambda new, old: jnp.where(finite & (probe.weight > 0), new, old), walk, training.walk
+    )
 
     length, cost = probe.lanes.tally.means(recipe.shape.explorers, world.discount)
-    report = Report(jnp.ones((), int), probe.weight * gradient, probe.weight, length, cost + build_cost, finite, culprit)
+    report = Report(
+        jnp.ones((), int), probe.weight * gradient, probe.weight, length, cost + build_cost, finite, culprit
+    )
     return Training(agent, walk, probe.lanes), report
 
 
@@ -128,7 +134,9 @@ def _by_step(outlook: Outlook, moment: Moment, recipe: Recipe, lanes: Any, key: 
     views, actions, own = merged(rows_of(on_policy, np.s_[:, shape.explorers :]))
     twins = [merged((batch.twins.nudges, _targets(world, outlook, batch.twins)))] if batch.twins else []
     nudges, seen = map(jnp.stack, zip(own, *twins, strict=True))
-    bracket = ESTIMATORS[recipe.estimator](Evidence(nudges, perturbation.precision, seen, *outlook.predict(views, actions)))
+    bracket = ESTIMATORS[recipe.estimator](
+        Evidence(nudges, perturbation.precision, seen, *outlook.predict(views, actions))
+    )
     if recipe.score_term and isinstance(outlook, ActorCriticOutlook):
         bracket += outlook.score_term(views)
 
@@ -142,7 +150,9 @@ def _by_episode(outlook: Outlook, moment: Moment, recipe: Recipe, pairs: Any, ke
     world, unit, knobs, shape = moment
     perturbation = Perturbation.around(unit, knobs.spread, world.space.extent)
     pairs, batch, total, count = collect_pairs(world, pairs, outlook.behave, perturbation, shape, key)
-    return _Probe(pairs, batch, _targets(world, outlook, batch.outcomes), total / jnp.maximum(count, 1), count)
+    return _Probe(
+        pairs, batch, _targets(world, outlook, batch.outcomes), total / jnp.maximum(count, 1), count
+    )
 
 
 def _targets(world: World, outlook: Outlook, outcomes: Outcomes) -> Array:

@@ -50,7 +50,7 @@ class Network(NamedTuple):
     @staticmethod
     def random(inputs: int, width: int, outputs: int, one_hot: bool, rng: np.random.Generator) -> "Network":
         """A network whose outputs are all zero. NumPy builds it, since JAX would compile first."""
-        first = rng.normal(0, 1 if one_hot else float(__import__("os").environ.get("GN",1))*inputs**-0.5, (inputs, width))
+        first = rng.normal(0, 1 if one_hot else inputs**-0.5, (inputs, width))
         weights = first, rng.normal(0, (2 / width) ** 0.5, (width, width)), np.zeros((width, outputs))
         biases = rng.normal(0, 0.5, width), np.zeros(width), np.zeros(outputs)
         return jax.tree.map(lambda array: array.astype(np.float32), Network(weights, biases))  # type: ignore[arg-type]

@@ -64,7 +64,11 @@ def collect_pairs(
 
         seen = world.observe(step.state, times + 1, units)
         batch = Batch(views, actions, ended, Outcomes(units, 0 * units, step.cost, step.terminated, seen))
-        return Pairs(lanes, units, weights, returned & ~complete, returns), (batch, gradient, counted.sum() / 2)
+        return Pairs(lanes, units, weights, returned & ~complete, returns), (
+            batch,
+            gradient,
+            counted.sum() / 2,
+        )
 
     draws = Draws.of(world, perturbation, (shape.length, shape.lanes // 2), key)
     draws = jax.tree.map(lambda array: array[:, lane // 2], draws)

@@ -13,7 +13,6 @@ from jaxtyping import Array, PRNGKeyArray
 
 from envpg.core.findings import Perturb
 from envpg.learn.actions import Choices, Distribution, parts
-from envpg.learn.actor_critic import _T
 from envpg.learn.agent import Learning, Moment, Scales, new_network
 from envpg.learn.networks import Network
 from envpg.learn.rollouts import Batch, Shape, merged, rows_of
@@ -21,15 +20,21 @@ from envpg.learn.senses import View
 from envpg.learn.world import World
 
 CLIP = 0.2
-TRACE_DECAY = _T("LAM", 0.8)
-FIRST_SPREAD = _T("FS", 0.5)  # of raw actions
-# PPO's share of the annealed knobs. It takes many more steps on each batch than Algorithm 1.
-ACTOR_RATE, CRITIC_RATE, ENTROPY_WEIGHT = _T("AR", 0.15), _T("CR", 0.3), 0.1
-# The spread is learned between these multiples of the temperature. If it collapsed early, nothing more
-# would be learned; if it stayed wide, the design would suit a noisier policy than the one returned.
-SPREAD_LIMITS = _T("FL", 1.0), _T("CL", 20.0)
+TRACE_DECAY = 0.8
+FIRST_SPREAD = 0.5  # of raw actions
+# PPO's shares of the annealed knobs. It takes many more steps on each batch than Algorithm 1.
+ACTOR_RATE, CRITIC_RATE, ENTROPY_WEIGHT = 0.15, 0.3, 0.1
 # The actor's step is adapted until a batch moves the policy by this KL divergence per unit of rate.
-MOVEMENT = _T("KL", 2.0)
+MOVEMENT = 2.0
+ITERATIONS = 350
+
+
+def spread_limits(temperature: Array) -> tuple[Array, Array]:
+    """Where the learned spread is kept: at first it must cover the whole range, and at last be small.
+
+    Left alone it collapses before the best way to act has been found.
+    """
+    return jnp.minimum(1.0, (temperature / 0.07) ** 2), jnp.minimum(1.0, 20 * temperature)
 
 
 def advantages(errors: Array, ended: Array, decay: Array) -> Array:
@@ -52,8 +57,8 @@ class PPO:
     """Settings of PPO. A batch is `lanes` episodes by `length` steps; None follows the budget."""
 
     width: int = 64  # of the two hidden layers
-    epochs: int = _T("EP", 6)
-    minibatches: int = _T("MB", 8)
+    epochs: int = 6
+    minibatches: int = 8
     lanes: int | None = None
     length: int | None = None
     # The share of lanes that act without noise, so that the design suits the policy that is returned.
@@ -61,13 +66,15 @@ class PPO:
 
     def shape(self, world: World, steps: int, mirrored: bool, perturb: Perturb) -> Shape:
         """A few hundred iterations whatever the budget, since the design moves once in each."""
-        power = int(np.clip(np.log2(steps / _T("IT", 350)), 7, 13))
+        power = int(np.clip(np.log2(steps / ITERATIONS), 7, 13))
         lanes = self.lanes or 2 ** ((power + 1) // 2)
         share = self.greedy_share
         if share is None:  # Greedy choices may circle for ever, and whole episodes say less than steps.
-            share = 0 if isinstance(world.senses.actions, Choices) else _T("GS", 0.25) if perturb == "step" else 0.5
+            share = 0 if isinstance(world.senses.actions, Choices) else 0.25 if perturb == "step" else 0.5
         greedy = 2 * round(share * lanes / 2)
-        return Shape(lanes, lanes - greedy if greedy else 0, self.length or max(1, 2**power // lanes), mirrored)
+        return Shape(
+            lanes, lanes - greedy if greedy else 0, self.length or max(1, 2**power // lanes), mirrored
+        )
 
     def untrained(self, world: World, rng: np.random.Generator) -> "_Agent":
         per_row = world.senses.actions.outputs // world.input_shape().shape[0]
@@ -94,8 +101,7 @@ class _Actor(NamedTuple):
         return Distribution(self.network(inputs).reshape(valid.shape), valid, self.log_spread)
 
     def within(self, least: Array, most: Array) -> "_Actor":
-        log_spread = self.log_spread.clip(jnp.log(least), jnp.log(most))
-        return self._replace(log_spread=log_spread.clip(max=0.0))
+        return self._replace(log_spread=self.log_spread.clip(jnp.log(least), jnp.log(most)))
 
 
 class _Agent(NamedTuple):
@@ -127,7 +133,9 @@ class _Outlook:
         sampled = self.actions.sample(distribution, draws)
         if not self.moment.shape.explorers:
             return sampled
-        return jnp.where(exploring[:, None], sampled, self.actions.best(distribution.outputs, distribution.valid))
+        return jnp.where(
+            exploring[:, None], sampled, self.actions.best(distribution.outputs, distribution.valid)
+        )
 
     def values(self, views: View) -> Array:
         inputs, _ = self._inputs(views, self.agent.scales)
@@ -168,9 +176,7 @@ class _Outlook:
             (self.actions.log_chance(actor.parameters(inputs, valid), actions) - old_log_chances) ** 2
         ).mean() / 2
         pace *= ((MOVEMENT * knobs.network_rate / (moved + 1e-20)) ** 0.25).clip(0.5, 1.2)
-        actor = actor._replace(
-            parameters=actor.parameters.within(jnp.minimum(_T("FM",1.0), (knobs.temperature / _T("FT", 0.05)) ** 2), knobs.temperature * _T("CL", 20.0))
-        )
+        actor = actor._replace(parameters=actor.parameters.within(*spread_limits(knobs.temperature)))
         return _Agent(actor, critic, scales, pace.clip(0.01, 2.0))
 
     def _minibatches(self, key: PRNGKeyArray, rows: int) -> Array:

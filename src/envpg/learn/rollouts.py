@@ -84,7 +84,9 @@ class Lanes(NamedTuple):
     def after(self, step: Step, whole: Array, cut: Array) -> tuple["Lanes", Array]:
         """These lanes one step on, and which of them ended."""
         ended = whole | cut | (self.tally.times + 1 >= self.patience)
-        return Lanes(step.state, self.tally.after(step, whole, ended), jnp.where(ended, jnp.inf, self.patience)), ended
+        return Lanes(
+            step.state, self.tally.after(step, whole, ended), jnp.where(ended, jnp.inf, self.patience)
+        ), ended
 
 
 class Outcomes(NamedTuple):
@@ -159,12 +161,16 @@ def collect_steps(
         units = perturbation.centre + signs * nudges
         step = world.step(times >= 0, states, times, decoded, units, keys)
         # The future belongs to the nominal design, so the perturbation must not show in what is seen.
-        outcomes = Outcomes(units, signs * nudges, step.cost, step.terminated, world.observe(step.state, times + 1, unit))
+        outcomes = Outcomes(
+            units, signs * nudges, step.cost, step.terminated, world.observe(step.state, times + 1, unit)
+        )
 
         step, own = rows_of((step, outcomes), np.s_[: shape.lanes])
         whole = step.terminated | (draws.restarts < restart_chances(world, shape))
         lanes, ended = lanes.after(step, whole, cut=whole)
-        return lanes, Batch(views, actions, ended, own, rows_of(outcomes, np.s_[shape.lanes :]) if twinned.size else None)
+        return lanes, Batch(
+            views, actions, ended, own, rows_of(outcomes, np.s_[shape.lanes :]) if twinned.size else None
+        )
 
     return jax.lax.scan(advance, lanes, Draws.of(world, perturbation, (shape.length, shape.lanes), key))
 

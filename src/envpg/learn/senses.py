@@ -74,7 +74,9 @@ class Senses(eqx.Module):
     def checked(self, observation: Any) -> Any:
         """A user's observation as the simulator would give it, if it has the right form."""
         paths = {leaf.path for leaf in self.leaves}  # A list at one of these is an array, not a branch.
-        found = jax.tree.leaves_with_path(observation, lambda path, _: _name(path) in paths, is_leaf_takes_path=True)
+        found = jax.tree.leaves_with_path(
+            observation, lambda path, _: _name(path) in paths, is_leaf_takes_path=True
+        )
         try:
             values = [
                 np.asarray(value, leaf.dtype).reshape(leaf.shape)

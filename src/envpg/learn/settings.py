@@ -7,7 +7,7 @@ from envpg.core.parameters import Points
 from envpg.core.problem import Problem
 from envpg.errors import InputError
 from envpg.learn.actions import Choices
-from envpg.learn.actor_critic import _T, ActorCritic
+from envpg.learn.actor_critic import ActorCritic
 from envpg.learn.budget import descent, racing_heats, single_heats
 from envpg.learn.episodes import longest_episode
 from envpg.learn.estimators import ESTIMATORS, EstimatorName
@@ -48,7 +48,7 @@ class Learn:
     def default_steps(self, problem: Problem) -> int:
         if self.searches(problem):
             return 25_000_000
-        return 4_000_000 if self.estimator == "slope" else 1_000_000
+        return 2_000_000 if self.estimator == "slope" else 1_000_000
 
     def recipe(self, world: World, safe: Perturb, steps: int, racing: bool = False) -> Recipe:
         actions, perturb = world.senses.actions, self.perturb or safe
@@ -64,7 +64,7 @@ class Learn:
             )
         # A race is many short runs, and needs more iterations in all than one long one.
         mirrored = self.mirrored and world.engine.copyable and perturb == "step"
-        shape = algorithm.shape(world, steps // _T("RD", 8) if racing else steps, mirrored, perturb)
+        shape = algorithm.shape(world, steps // 8 if racing else steps, mirrored, perturb)
         if shape.steps > steps or (perturb == "episode" and shape.lanes % 2):
             raise InputError(f"A batch must fit the budget, and have an even number of lanes, got {shape}")
         return Recipe(algorithm, shape, perturb, self.estimator, self.score_term)

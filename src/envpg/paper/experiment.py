@@ -25,7 +25,7 @@ class Budget(NamedTuple):
 
 
 FULL = Budget(seeds=5)
-QUICK = Budget(seeds=2, paper_steps=2_000_000, learn_steps=10_000_000, oracle=Oracle(iterations=2_500))
+QUICK = Budget(seeds=2, paper_steps=1_000_000, learn_steps=6_000_000, oracle=Oracle(iterations=1_300))
 
 
 def paper_users() -> Users:
