@@ -19,7 +19,7 @@ from envpg.paper.experiment import paper_site
 from envpg.relay import origin, relay_problem
 from envpg.search.annealing import Annealing, Stretch
 
-RELAYS = np.array([[7.0, 3.0], [6.0, 4.5], [4.5, 4.5], [3.5, 3.5], [4.6, 6.0]])
+RELAYS = np.array([[7.0, 3.0], [6.2, 4.0], [4.4, 4.2], [3.0, 2.0], [4.8, 5.6]])  # No slip is near a tie.
 TRAINING_STEPS, SPREAD = 1_000_000, 0.01
 STEPS = 1_536, 6_144, 24_576, 98_304
 ALL_STEPS = 16 * STEPS[-1]

@@ -18,7 +18,9 @@ import envpg
 
 OPTIMUM = 148.5  # by dynamic programming, at length 0.73
 LANES, LENGTH, MINIBATCH, EPOCHS = 16, 200, 400, 4
-MATCHED = envpg.PPO(epochs=EPOCHS, minibatches=LANES * LENGTH // MINIBATCH, lanes=LANES, length=LENGTH)
+MATCHED = envpg.PPO(
+    epochs=EPOCHS, minibatches=LANES * LENGTH // MINIBATCH, lanes=LANES, length=LENGTH, greedy_share=0
+)
 SPEED_STEPS, RETURN_STEPS = 1_000_000, 200_000
 
 
@@ -58,10 +60,10 @@ def peer(steps, seed, threads=1, **settings):
 
 def fixed_design(who, seed):
     """The control cost at the stock length."""
-    if who == "envpg":
-        return our_cost(
-            envpg.solve(replace(problem, design={"length": envpg.Real(1, 1)}), steps=RETURN_STEPS, seed=seed)
-        )
+    if "envpg" in who:
+        stock = replace(problem, design={"length": envpg.Real(1, 1)})
+        method = envpg.Learn(MATCHED) if who == "matched envpg" else None
+        return our_cost(envpg.solve(stock, method, steps=RETURN_STEPS, seed=seed))
     # The discount, step size and exploration that suit this task, with small minibatches.
     tuned = {
         "gamma": 0.9,
@@ -76,12 +78,15 @@ def fixed_design(who, seed):
 
 
 def speeds():
-    solution = envpg.solve(problem, envpg.Learn(MATCHED), steps=SPEED_STEPS)
-    ours = solution.simulator_steps / solution.seconds
+    """Training steps over the time until the last of them, with checks and compilation."""
+    began, marks = time.perf_counter(), []
+
+    def mark(record):
+        marks.append(record.simulator_steps / (time.perf_counter() - began))
+
+    envpg.solve(problem, envpg.Learn(MATCHED), steps=SPEED_STEPS, callback=mark)
     theirs = max(peer(SPEED_STEPS // 8, 0, threads)[1] for threads in (1, 2))
-    print(
-        f"steps a second, compilation included: envpg {ours:,.0f}, SB3 {theirs:,.0f}, ratio {ours / theirs:.2f}"
-    )
+    print(f"steps a second: envpg {marks[-1]:,.0f}, SB3 {theirs:,.0f}, ratio {marks[-1] / theirs:.2f}")
 
 
 def main():
@@ -95,7 +100,11 @@ def main():
         print(f"co-design: total cost, length, reported cost\n{found.round(3)}")
         print(f"median {100 * (np.median(found[:, 0]) / OPTIMUM - 1):.1f}% above the optimum", flush=True)
     if options.only in (None, "return"):
-        cases = [(who, seed) for who in ("envpg", "matched SB3", "tuned SB3") for seed in options.seeds]
+        cases = [
+            (who, seed)
+            for who in ("envpg", "matched envpg", "matched SB3", "tuned SB3")
+            for seed in options.seeds
+        ]
         for (who, seed), cost in zip(cases, side_by_side(fixed_design, cases), strict=True):
             print(f"{who}, seed {seed}: cost {cost:.1f} after {RETURN_STEPS:,} steps", flush=True)
 

@@ -22,9 +22,7 @@ def main():
             f"kappa {reliability} seed {seed}: paper {paper:.3f}, oracle {oracle:.3f}, {gaps[-1]:+.2f}%",
             flush=True,
         )
-    print(
-        f"mean {np.mean(gaps):+.2f}%, ignoring sign {np.abs(gaps).mean():.2f}%, median {np.median(gaps):+.2f}%"
-    )
+    print(f"mean {np.mean(gaps):+.2f}%, ignoring sign {np.abs(gaps).mean():.2f}%")
 
 
 if __name__ == "__main__":

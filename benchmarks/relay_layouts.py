@@ -24,7 +24,7 @@ def compare(label, site, scale=1):
     gap = 100 * (learned.cost / exact.cost - 1)
     print(
         f"{label}: {len(site.users.ids)} users, {site.relays} relays, kappa {site.reliability}: exact "
-        f"{exact.cost / scale**2:.4f} (next seed {again.cost / scale**2:.4f}, {again.solution.seconds:.0f} s), "
+        f"{exact.cost / scale**2:.4f} (seed 1: {again.cost / scale**2:.4f}, {again.solution.seconds:.0f} s), "
         f"learn {gap:+.2f}% ({learned.solution.seconds:.0f} s)",
         flush=True,
     )

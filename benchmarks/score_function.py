@@ -18,10 +18,10 @@ import envpg
 from envpg.paper.experiment import paper_site
 from envpg.relay import relay_problem
 
-BUDGETS = 250_000, 500_000, 1_000_000, 2_000_000, 4_000_000
+BUDGETS = 250_000, 500_000, 1_000_000
 RELIABILITIES = 1.0, 0.9
 # Factors on our own perturbation and design step.
-GRID = (1, 1), (3, 1), (0.3, 1), (1, 0.5), (1, 2)
+GRID = (1, 1), (3, 1), (1, 0.5), (1, 2)
 TUNED = 1, 1
 
 
@@ -55,7 +55,7 @@ class ScoreFunction(envpg.Learn):
     perturb: str = "episode"
     factors: tuple[float, float] = TUNED
 
-    def heats(self, *arguments):
+    def plan(self, *arguments):
         def scaled(knobs):
             return knobs._replace(
                 spread=knobs.spread * self.factors[0], design_rate=knobs.design_rate * self.factors[1]
@@ -64,8 +64,9 @@ class ScoreFunction(envpg.Learn):
         def is_knobs(part):
             return isinstance(part, envpg.Knobs)
 
-        return jax.tree.map(
-            lambda part: scaled(part) if is_knobs(part) else part, super().heats(*arguments), is_leaf=is_knobs
+        recipe, heats = super().plan(*arguments)
+        return recipe, jax.tree.map(
+            lambda part: scaled(part) if is_knobs(part) else part, heats, is_leaf=is_knobs
         )
 
 
@@ -105,7 +106,7 @@ def main():
     arguments.add_argument("--budgets", type=int, nargs="+", default=BUDGETS)
     options = arguments.parse_args()
     if options.tune:
-        report([(factors, 1_000_000) for factors in (None, *GRID)], range(TUNING_SEED, TUNING_SEED + 3))
+        report([(factors, 500_000) for factors in GRID], range(TUNING_SEED, TUNING_SEED + 2))
     else:
         report([(factors, budget) for budget in options.budgets for factors in (None, TUNED)], options.seeds)
 

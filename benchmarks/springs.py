@@ -15,9 +15,10 @@ from spring_chain import problem
 import envpg
 
 BUDGETS = 31_250, 62_500, 125_000, 250_000, 500_000, 1_000_000
-# The per-episode baseline: its first perturbation, first design step, and share of greedy lanes.
-GRID = [(spread, rate, share) for spread in (0.02, 0.1) for rate in (0.03, 0.08) for share in (0, 0.5)]
-TUNED = 0.05, 0.03, 0.5
+# The per-episode baseline: its first perturbation, first design step, share of greedy lanes, and lanes.
+GRID = [(spread, rate, 0, lanes) for spread, rate in ((0.02, 0.03), (0.05, 0.05)) for lanes in (8, None, 64)]
+GRID += [(0.02, 0.08, 0, None), (0.1, 0.08, 0.5, None)]
+TUNED = 0.02, 0.03, 0, None
 TRIAL_STEPS = 20_000
 
 
@@ -29,13 +30,15 @@ def run(baseline, budget, seed):
     """How far the design, and its own policy, are above the optimum. No baseline means our defaults."""
     method = None
     if baseline:
-        spread, rate, share = baseline
+        spread, rate, share, lanes = baseline
         knobs = envpg.Knobs(0.2, spread, rate, 1e-2), envpg.Knobs(0.01, spread / 5, rate / 30, 3e-3)
         method = envpg.Learn(
-            envpg.PPO(greedy_share=share), perturb="episode", annealing=envpg.Annealing(*knobs, warm_up=0.05)
+            envpg.PPO(lanes=lanes, greedy_share=share),
+            perturb="episode",
+            annealing=envpg.Annealing(*knobs, warm_up=0.05),
         )
     solution = envpg.solve(problem, method, steps=budget, seed=seed)
-    own = envpg.evaluate(problem, solution.design, solution.policy, steps=3_000_000, seed=seed + 1).cost
+    own = envpg.evaluate(problem, solution.design, solution.policy, steps=1_500_000, seed=seed + 1).cost
     return excess(riccati_cost(solution.design)), excess(own), solution.seconds
 
 
@@ -92,7 +95,8 @@ def report(rows, seeds):
         design, own, seconds = medians[baseline, budget] = np.median(found, axis=0)
         name = f"per episode {baseline}" if baseline else "envpg"
         print(
-            f"{name}, {budget:,} steps: design {design:.2f}% {found[:, 0].round(2)}, policy {own:.2f}%, {seconds:.0f} s",
+            f"{name}, {budget:,} steps: design {design:.2f}% {found[:, 0].round(2)}, "
+            f"policy {own:.2f}%, {seconds:.0f} s",
             flush=True,
         )
     return medians
@@ -106,7 +110,7 @@ def main():
         report([(baseline, 250_000) for baseline in GRID], range(TUNING_SEED, TUNING_SEED + 3))
         return
     medians = report([(baseline, budget) for baseline in (None, TUNED) for budget in BUDGETS], options.seeds)
-    ours = next(budget for budget in BUDGETS if medians[None, budget][0] <= 1)
+    ours = next(budget for budget in BUDGETS if medians[None, budget][0] <= 1 or budget == BUDGETS[-1])
     for marks, trials in side_by_side(outer_search, [(10 * ours, seed) for seed in options.seeds]):
         print(f"Optuna, {trials} trials: % above the optimum by steps {marks}", flush=True)
 

@@ -1,5 +1,8 @@
 """The errors that envpg raises on purpose."""
 
+import sysconfig
+import traceback
+from pathlib import Path
 from typing import Any
 
 
@@ -14,3 +17,15 @@ class SolveError(RuntimeError):
     """
 
     solution: Any = None
+    step: int = 0  # how many simulator steps had been taken
+
+
+def users_line(error: BaseException) -> str:
+    """Words that locate the innermost frame that is neither envpg's nor an installed library's."""
+    libraries = (str(Path(__file__).parent), sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith(libraries)
+    ]
+    return f" at {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""

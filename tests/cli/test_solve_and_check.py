@@ -57,10 +57,19 @@ def test_check(name, status, start, capsys):
         ("mine.py", "as in cart.py:problem"),
         ("other.py:model", "existing Python file"),
         ("mine.py:modle", "it has model, brittle, deaf"),
-        ("mine.py:broken", "mine.py, line 20: ZeroDivisionError"),
+        ("mine.py:broken", "ZeroDivisionError at mine.py, line 20"),
     ],
 )
 def test_a_bad_target_is_named(target, message, capsys, tmp_path):
     assert main(["solve", target, "--out", "run"]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "run").exists()
+
+
+def test_force_replaces_a_whole_run_but_never_with_a_failure(tmp_path):
+    (tmp_path / "users.csv").write_text("x,y\n0,0\n")
+    main(["relay", "users.csv", "--base", "2,0", "--relays", "1", "--out", "run"])
+    assert main(["solve", "mine.py:model", "--out", "run", "--force"]) == 0
+    assert not (tmp_path / "run" / "relays.csv").exists()
+    assert main(["solve", "mine.py:brittle", "--out", "run", "--steps", "200000", "--force"]) == 1
+    assert (envpg.load("run").status, envpg.load("run/failed").status) == ("solved", "failed")

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -120,3 +121,53 @@ def test_a_table_policy_refuses_an_unknown_state():
     assert policy(0) == 0
     with pytest.raises(envpg.InputError, match="from 0 to 1"):
         policy(-1)
+
+
+def test_a_changed_array_inside_an_inner_jit_is_noticed():
+    prices = {"now": jnp.array([1.0, 2.0])}
+
+    def build_cost(design):
+        return jax.jit(lambda z: (z * prices["now"]).sum())(design["z"])
+
+    problem = tabular(lambda _: GOOD, envpg.UntilTerminal(), build_cost=build_cost)
+    assert envpg.value_and_grad(problem, {"z": 1})[0] == 5
+    prices["now"] = jnp.array([5.0, 6.0])
+    assert envpg.value_and_grad(problem, {"z": 1})[0] == 13
+
+
+class Corridor(envpg.Simulator):
+    action_space = Discrete(2)
+
+    def __init__(self, cells=4, open_cells=4, noise=lambda: 0.0):
+        self.observation_space, self.open_cells, self.noise = Discrete(cells), open_cells, noise
+
+    def reset(self, design, key):
+        return 0
+
+    def step(self, state, action, design, key):
+        return envpg.Step(state + 1, design["z"] + action + self.noise(), state == 3)
+
+    def valid_actions(self, observation):
+        return jnp.array([observation < self.open_cells, observation == 0])
+
+
+@pytest.mark.parametrize(
+    ("simulator", "message"),
+    [
+        (Corridor(noise=np.random.default_rng().random), "step differs from one call to the next"),
+        (Corridor(cells=2), "outside its observation_space"),
+        (Corridor(open_cells=2), "no valid action"),
+        (type("Old", (Corridor,), {"reset": lambda self, key: 0})(), r"reset takes \(self, design, key\)"),
+    ],
+)
+def test_a_simulator_that_would_mislead_is_stopped(simulator, message):
+    with pytest.raises((envpg.InputError, envpg.SolveError), match=message):
+        envpg.solve(envpg.Problem(lottery().design, simulator, envpg.UntilTerminal()), steps=20_000)
+
+
+@pytest.mark.parametrize("policy", [[1, 1, 1, 1], lambda observation: 7])
+def test_an_action_that_is_not_allowed_is_not_priced(policy):
+    problem = envpg.Problem(lottery().design, Corridor(), envpg.UntilTerminal())
+    assert envpg.evaluate(problem, {"z": 0.5}, [1, 0, 0, 0]).cost == 3
+    with pytest.raises(envpg.InputError, match="masked, not a number, or outside"):
+        envpg.evaluate(problem, {"z": 0.5}, policy)

@@ -144,3 +144,48 @@ def test_the_full_check_compares_steps_with_episodes(make, verdict):
     assert f"gradient {verdict} (z: " in str(found)
     assert found.ok == (verdict == "agree")
     assert found.simulator_steps <= 60_000
+
+
+class Lottery(Rod):
+    """T6: the start is the cheap state with probability z."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = float(self.np_random.random() >= self.z)
+        return self._get_obs(), {}
+
+    def step(self, action):
+        return self._get_obs(), -self.x - self.z**2, False, False, {}
+
+
+class Gauge(Rod):
+    """A tank that starts empty and is observed as a share of its size, with no `_get_obs` to ask."""
+
+    _get_obs = None
+
+    def reset(self, *, seed=None, options=None):
+        self.level = 0.0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.level += 0.01
+        return np.float32([self.level / self.z]), -self.level, False, False, {}
+
+
+class Late(Rod):
+    def step(self, action):
+        self.count += 1
+        return np.float32([0]), -self.z * (self.count == 40), False, False, {}
+
+
+@pytest.mark.parametrize(("make", "perturb"), [(Lottery, "episode"), (Gauge, "episode"), (Late, "step")])
+def test_effects_that_one_short_episode_would_miss(make, perturb):
+    found = envpg.check(problem(make, setter("z"), z=(0.1, 0.6)), steps=0)
+    assert (found.ok, found.perturb) == (True, perturb)
+
+
+def test_a_design_with_rare_effects_can_be_vouched_for():
+    idle = problem(Late, setter("z"), horizon=30)
+    assert "rare_effects=True" in str(envpg.check(idle).faults[0])
+    vouched = envpg.GymSimulator(Late, setter("z"), rare_effects=True)
+    assert envpg.check(envpg.Problem(idle.design, vouched, idle.objective)).perturb == "episode"

@@ -1,11 +1,13 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
-from problems import cart, leaving
+from problems import Depots, cart, leaving
 
 import envpg
 from envpg.learn.ppo import advantages
+from envpg.learn.world import World
 
 
 def test_advantages_stop_at_the_end_of_an_episode():
@@ -93,3 +95,47 @@ def test_a_design_read_at_reset_is_perturbed_per_episode():
     solution = envpg.solve(problem, steps=100_000)
     assert solution.design["z"] == pytest.approx(0.2, abs=0.01)
     assert solution.on_bounds == {"spare": "low"}
+
+
+def test_per_episode_gradients_cross_the_box_on_a_long_horizon():
+    problem = envpg.Problem({"z": envpg.Real(0, 1, start=0.9)}, Stored(), envpg.FiniteHorizon(1_000))
+    assert envpg.solve(problem, steps=500_000).design["z"] == pytest.approx(0.2, abs=0.03)
+
+
+class Sensor(envpg.Simulator):
+    """Guess a hidden number from a noisy reading. Only `observe` uses the design."""
+
+    action_space = Box(-4, 4, (1,))
+
+    def reset(self, design, key):
+        return jax.random.normal(key, (2,))
+
+    def observe(self, state, design):
+        return state[0] + design["noise"] * state[1]
+
+    def step(self, state, action, design, key):
+        return envpg.Step(state, (action[0] - state[0]) ** 2, True)
+
+
+def test_a_sensors_noise_is_designed():
+    # The error n² / (1 + n²) has slope 0.64 at n = 1/2, where the price has -0.64.
+    design = {"noise": envpg.Real(0.1, 1.0, start=0.9)}
+    problem = envpg.Problem(design, Sensor(), envpg.UntilTerminal(), lambda d: 0.16 / d["noise"])
+    assert envpg.solve(problem, steps=300_000).design["noise"] == pytest.approx(0.5, abs=0.06)
+
+
+def test_episodes_of_very_uneven_length_are_all_finished():
+    model = leaving(0, envpg.UntilTerminal())
+    problem = envpg.Problem({"z": envpg.Real(0, 1)}, model.dynamics.simulator({"z": 0.5}), model.objective)
+    costs = [
+        envpg.evaluate(problem, {"z": 0.01}, [0, 0], steps=100_000, seed=seed).cost for seed in range(10)
+    ]
+    assert np.mean(costs) == pytest.approx(100, rel=0.04)
+
+
+@pytest.mark.parametrize("steps", [1_000_000, 5_000_000, 25_000_000])
+def test_points_get_a_race_whatever_the_learner(steps):
+    problem = envpg.Problem({"depots": envpg.Points(3, 0, 10)}, Depots(), envpg.FiniteHorizon(100))
+    recipe, heats = envpg.Learn().plan(problem, World.of(problem), "step", steps)
+    assert isinstance(recipe.algorithm, envpg.PPO)
+    assert sum(heat.moves for heat in heats) >= 30

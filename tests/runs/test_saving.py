@@ -26,7 +26,7 @@ def test_a_network_policy_acts_the_same_in_a_new_process(tmp_path):
 
 def test_a_policy_that_needs_its_simulator_says_so(tmp_path):
     problem = envpg.Problem({"depots": envpg.Points(3, 0, 10)}, Depots(), envpg.UntilTerminal())
-    solution = envpg.solve(problem, steps=20_000)
+    solution = envpg.solve(problem, envpg.Learn(search=False), steps=20_000)
     solution.save(tmp_path / "first")
     envpg.load(tmp_path / "first").save(tmp_path / "copy")
     with pytest.raises(envpg.InputError, match=r"load\(folder, problem\)"):

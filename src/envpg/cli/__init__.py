@@ -28,9 +28,13 @@ def main(arguments: list[str] | None = None) -> int:
     except typer.TyperException as error:
         return _fail(error.format_message(), 2)
     except InputError as error:
-        return _fail(str(error), 2)
+        return _fail(_told(error), 2)
     except (SolveError, OSError) as error:
-        return _fail(str(error), 1)
+        return _fail(_told(error), 1)
+
+
+def _told(error: Exception) -> str:
+    return ". ".join([str(error), *getattr(error, "__notes__", ())])
 
 
 def _fail(message: str, status: int) -> int:

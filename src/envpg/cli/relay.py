@@ -74,6 +74,6 @@ def _summary(plan: "Plan", out: Path) -> str:
     lines.append(f"{'':9}{'x':>14}{'y':>14}{'users':>9}  sends to")
     served = plan.user_targets
     for number, ((x, y), target) in enumerate(zip(plan.relays, plan.relay_targets, strict=True)):
-        place = f"{x:14.{plan.site.decimals}f}{y:14.{plan.site.decimals}f}"
+        place = f"{x:z14.{plan.site.decimals}f}{y:z14.{plan.site.decimals}f}"
         lines.append(f"{names[number]:9}{place}{(served == number).sum():9,}  {names[target]}")
     return "\n".join([*lines, f"Wrote {out}: see plan.png, relays.csv and routes.csv"])

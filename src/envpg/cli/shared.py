@@ -3,7 +3,6 @@
 import os
 import runpy
 import sys
-import traceback
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import platformdirs
 import typer
 
-from envpg.errors import InputError
+from envpg.errors import InputError, users_line
 from envpg.limits import MIN_STEPS
 
 if TYPE_CHECKING:
@@ -64,12 +63,7 @@ def problem_at(target: str) -> "Problem":
         found = names.get(name)
         problem = found() if callable(found) else found
     except Exception as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
-        ]
-        raise InputError(
-            f"{file}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
-        ) from error
+        raise InputError(f"{file} raised {type(error).__name__}{users_line(error)}: {error}") from error
     if not isinstance(problem, Problem):
         others = [other for other, value in names.items() if isinstance(value, Problem)]
         raise InputError(f"{file} has no envpg.Problem named {name!r}: it has {', '.join(others) or 'none'}")

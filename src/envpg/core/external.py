@@ -14,6 +14,8 @@ from envpg.errors import SolveError
 
 # In a Dict observation, this entry says which actions are valid.
 MASK = "action_mask"
+# Some environments write "no bound" as the largest float.
+UNBOUNDED = 1e30
 NOT_FINITE = "gave NaN or infinity: guard it, or narrow the bounds"
 
 
@@ -61,4 +63,6 @@ class SimulatorFault(Exception):
         self.what, self.design = what, design
 
     def at_step(self, step: int) -> SolveError:
-        return SolveError(f"By step {step:,}, at {describe(self.design)}, the simulator {self.what}")
+        error = SolveError(f"By step {step:,}, at {describe(self.design)}, the simulator {self.what}")
+        error.step = step
+        return error

@@ -37,11 +37,15 @@ class Check:
         return "\n".join([verdict, *(f"- {finding.kind}: {finding}" for finding in self.findings)])
 
 
-def idle_findings(idle: list[str], free: int) -> list[Finding]:
+def idle_findings(idle: list[str], free: int, advice: str = "") -> list[Finding]:
     """What to say when these parameters, of `free` that may vary, had no effect."""
     if idle and len(idle) == free:
         return [
-            Finding("fault", "The design changes nothing in the simulator", "Check its names and its use")
+            Finding(
+                "fault",
+                "The design changes nothing in the simulator",
+                f"Check its names and its use. {advice}".strip(". "),
+            )
         ]
     fix = (
         "That is no fault if it only matters in states that a probe rarely reaches, or only to the build cost"

@@ -18,7 +18,7 @@ class Discounted:
     def __post_init__(self) -> None:
         if not (isinstance(self.discount, Real) and 0 <= self.discount < 1):
             raise InputError(
-                f"The discount must lie in [0, 1), got {self.discount!r}: for no discount, use UntilTerminal()"
+                f"The discount must lie in [0, 1), got {self.discount!r}: for none, use UntilTerminal()"
             )
 
 

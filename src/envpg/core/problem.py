@@ -41,12 +41,12 @@ class Problem:
             raise InputError(f"A design holds 1 to {MAX_PARAMETERS:,} numbers, got {self.space.size:,}")
         if not isinstance(self.dynamics, Model | Simulator | ExternalSimulator):
             raise InputError(
-                "dynamics must be an instance of envpg.Simulator, GymSimulator or Model: "
-                "wrap a function that returns Tables in envpg.TabularModel"
+                "dynamics must be an instance of your envpg.Simulator or Model, as in Cart(); or "
+                "envpg.GymSimulator(make, apply) for an environment; or envpg.TabularModel(function)"
             )
         if not isinstance(self.objective, Objective):
             raise InputError(
-                "objective must be envpg.Discounted(discount), UntilTerminal() or FiniteHorizon(steps)"
+                "objective must be envpg.Discounted(discount), UntilTerminal() or FiniteHorizon(horizon)"
             )
         if not (self.build_cost is None or callable(self.build_cost)):
             raise InputError("build_cost must be a function of the design")

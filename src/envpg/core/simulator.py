@@ -37,7 +37,7 @@ class Simulator(ABC):
         """Take one action."""
 
     def observe(self, state: Any, design: Design) -> Any:
-        """What the policy sees. It is always given the nominal design, never a perturbed one."""
+        """What the policy sees. If it uses the design, that is perturbed once per episode."""
         return state
 
     def valid_actions(self, observation: Any) -> Bool[Array, " action"] | None:

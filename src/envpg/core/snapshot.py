@@ -1,14 +1,17 @@
 """Users' functions, frozen as JAX programs."""
 
-from collections.abc import Callable
+import hashlib
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.extend
+import numpy as np
 from jaxtyping import Array
 
-from envpg.errors import InputError
+from envpg.errors import InputError, users_line
 
 
 class Snapshot(eqx.Module):
@@ -29,8 +32,8 @@ class Snapshot(eqx.Module):
             closed, results = trace(arrays, *examples)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise InputError(
-                "envpg compiles your functions, so they must be written with JAX: jax.numpy for numpy and "
-                f"math, and jnp.where for `if`. JAX says: {error}"
+                f"JAX cannot compile the code{users_line(error)} ({type(error).__name__}): write it with "
+                "jax.numpy in place of numpy and math, and jnp.where in place of `if`"
             ) from error
         self.data = [*closed.consts, *jax.tree.leaves(arrays)]
         self.program = _Program(closed.jaxpr, examples, results, jax.tree.leaves(rest))
@@ -43,6 +46,13 @@ class Snapshot(eqx.Module):
     def results(self) -> Any:
         """The shapes and types of what the function returns."""
         return self.program.results
+
+    def repeats(self, other: "Snapshot") -> bool:
+        """Whether two snapshots of one function found the same program and the same data."""
+        texts = [re.sub(r"0x[0-9a-f]+", "", str(snapshot.program.jaxpr)) for snapshot in (self, other)]
+        return texts[0] == texts[1] and all(
+            a is b or _digest(a) == _digest(b) for a, b in zip(self.data, other.data, strict=True)
+        )
 
     def reads(self, marks: tuple) -> bool:
         """Whether any result is computed from the arguments marked True. `marks` is shaped like them."""
@@ -67,13 +77,27 @@ class _Program:
         self, jaxpr: jax.extend.core.Jaxpr, arguments: tuple, results: Any, sources: list[Any]
     ) -> None:
         self.jaxpr, self.arguments, self.results = jaxpr, arguments, results
-        # The text omits what inner jits and callbacks close over, so the code's owners count too.
+        # The text omits the code behind callbacks and custom derivatives, so that code's owners count too.
         objects = [source for source in sources if not isinstance(source, int | float | str)]
         self.owners = [getattr(source, "__self__", source) for source in objects]
-        self.key = (str(jaxpr), jax.tree.structure(results), *map(id, self.owners))
+        self.key = (str(jaxpr), *_inner_constants(jaxpr), jax.tree.structure(results), *map(id, self.owners))
 
     def __hash__(self) -> int:
         return hash(self.key)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Program) and self.key == other.key
+
+
+def _inner_constants(jaxpr: Any) -> Iterator[bytes]:
+    """Digests of the arrays that inner jits close over, which are neither in the text nor data."""
+    for equation in jaxpr.eqns:
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            yield from map(_digest, getattr(inner, "consts", ()))
+            if hasattr(inner, "eqns"):
+                yield from _inner_constants(inner)
+
+
+def _digest(array: Any) -> bytes:
+    is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return hashlib.sha256(np.asarray(jax.random.key_data(array) if is_key else array).tobytes()).digest()

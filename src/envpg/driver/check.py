@@ -17,8 +17,9 @@ from envpg.learn.world import World
 from envpg.limits import MIN_STEPS, check_whole
 
 SPREAD = 0.05
-# A critic trained this briefly is rough, so only a gap of this share of the gradient counts.
-TOLERATED_GAP = 0.5
+# A critic trained this briefly is rough, so a gap counts only past this share of the slope itself,
+# and past the second share of the steepest slope.
+TOLERATED_GAP, NEGLIGIBLE_SHARE = 0.5, 0.05
 SHOWN = 8
 
 
@@ -76,17 +77,22 @@ def _compared(
         return
     means = np.array([by_step.mean, by_episode.mean])
     margins = np.array([margin(found.standard_error, found.stretches) for found in (by_step, by_episode)])
-    unexplained = (abs(means[0] - means[1]) - margins.sum(axis=0)).clip(0)
+    unexplained = abs(means[0] - means[1]) - margins.sum(axis=0)
     # The build cost's term is the same in both, and would only hide or inflate a gap.
-    own = means - np.asarray(world.priced(unit)[1])
-    agree = np.linalg.norm(unexplained) <= TOLERATED_GAP * np.linalg.norm(own, axis=1).max()
-    means, margins, labels = means / world.space.scale, margins / world.space.scale, world.space.labels()
-    figures = "; ".join(
-        f"{labels[i]}: {means[0, i]:.3g} ± {margins[0, i]:.2g} per step, {means[1, i]:.3g} ± {margins[1, i]:.2g} per episode"
-        for i in np.argsort(-unexplained, kind="stable")[:SHOWN]
-    )
-    if agree:
-        yield Finding("note", f"The two estimates of the gradient agree ({figures})", "")
-    else:
-        fix = 'The observation may hide part of the state, or show the design: solve with envpg.Learn(perturb="episode")'
+    sizes = abs(means - np.asarray(world.priced(unit)[1])).max(axis=0)
+    disagree = unexplained > np.maximum(TOLERATED_GAP * sizes, NEGLIGIBLE_SHARE * sizes.max())
+    shown = [
+        [f"{mean:.3g} ± {spread:.2g}" for mean, spread in zip(*row, strict=True)]
+        for row in np.stack([means, margins], axis=1) / world.space.scale
+    ]
+    labels, worst = world.space.labels(), np.argsort(-unexplained, kind="stable")[:SHOWN]
+    figures = "; ".join(f"{labels[i]}: {shown[0][i]} per step, {shown[1][i]} per episode" for i in worst)
+    if disagree.any():
+        cause = "The observation may hide part of the state, or show the design"
+        fix = f'{cause}: solve with envpg.Learn(perturb="episode")'
         yield Finding("fault", f"The two estimates of the gradient disagree ({figures})", fix)
+    elif (margins.sum(axis=0) > sizes).all():
+        what = f"The two estimates of the gradient are too noisy to compare ({figures})"
+        yield Finding("note", what, "Raise steps, or check from a `start` where the gradient is larger")
+    else:
+        yield Finding("note", f"The two estimates of the gradient agree ({figures})", "")

@@ -1,5 +1,6 @@
 """The cost and the gradient at a given design: exact with a model, and else sampled."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -19,9 +20,11 @@ from envpg.exact import queries
 from envpg.learn.actions import blank_action
 from envpg.learn.gradient import sample_gradient, trained
 from envpg.learn.method import learning
+from envpg.learn.policies import NetworkPolicy
 from envpg.learn.settings import Learn
 from envpg.learn.world import World
 from envpg.limits import MIN_STEPS, check_whole
+from envpg.runs.solution import Solution
 
 GRADIENT_SPREAD = 0.02
 
@@ -50,7 +53,7 @@ def has_exact_answers(problem: Problem) -> bool:
 def evaluate(
     problem: Problem,
     design: Design,
-    policy: Policy | Callable[..., Any] | np.ndarray | list[int],
+    policy: Solution | Policy | Callable[..., Any] | np.ndarray | list[int],
     *,
     steps: int = 200_000,
     seed: int = 0,
@@ -58,9 +61,11 @@ def evaluate(
     """The cost of `policy` on `design`: exact with a model, else from at most `steps` sampled steps.
 
     `policy` is a solution's, an action for each state, or a function from an observation to an action.
-    For a simulator that function is written with JAX, and under `FiniteHorizon` it also gets the time.
+    For a simulator that function is written with JAX, and under `FiniteHorizon` it may also take the time.
     """
     design = problem.checked(design)
+    if isinstance(policy, Solution):
+        policy = policy.policy
     if not callable(policy):
         policy = TablePolicy(np.asarray(policy))
     if has_exact_answers(problem):
@@ -73,10 +78,21 @@ def evaluate(
     world, check = sound_world(problem)
     leaf, *others = world.senses.leaves
     if isinstance(policy, TablePolicy) and (others or leaf.sizes != policy.actions.shape[:1]):
-        raise InputError("A table of actions needs a Discrete observation_space, and one action for each")
+        raise InputError(
+            f"A table of shape {policy.actions.shape} needs a Discrete observation_space with a row for each"
+        )
+    if isinstance(policy, NetworkPolicy) and not policy.senses.fits(world.senses):
+        raise InputError("This policy was learned for other observations, actions or another horizon")
     if not isinstance(policy, Policy):
         policy = _FunctionPolicy.of(policy, world)
-    sampled = sampled_cost(world, problem.space.to_unit(design), policy, steps - check.simulator_steps, seed)
+    sampled = sampled_cost(
+        world,
+        problem.space.to_unit(design),
+        policy,
+        steps - check.simulator_steps,
+        seed,
+        check.simulator_steps,
+    )
     return sampled._replace(simulator_steps=sampled.simulator_steps + check.simulator_steps)
 
 
@@ -108,7 +124,7 @@ def value_and_grad(
     with learning(world, Learn().recipe(world, "episode", half), heats=[]) as learner:
         state, training_steps = trained(learner, unit, half, seed)
         slope = sample_gradient(learner, state, GRADIENT_SPREAD, half, seed)
-    value = sampled_cost(world, unit, learner.greedy(state), kept, seed)
+    value = sampled_cost(world, unit, learner.greedy(state), kept, seed, learner.steps)
     if not np.isfinite([value.cost, *slope.mean]).all():
         raise SolveError(f"Too few episodes ended within {steps:,} steps: raise steps, or use FiniteHorizon")
     used = check.simulator_steps + training_steps + slope.steps + value.simulator_steps
@@ -126,8 +142,8 @@ class _FunctionPolicy(Policy):
     @staticmethod
     def of(function: Callable[..., Any], world: World) -> "_FunctionPolicy":
         blank = blank_action(world.senses.actions)
-        view = [part for part in world.example_view() if part is not None]
-        snapshot = Snapshot(function, *view)
+        takes_time = len(inspect.signature(function).parameters) > 1 and world.senses.horizon is not None
+        snapshot = Snapshot(function, *world.example_view()[: 1 + takes_time])
         if sum(leaf.size for leaf in jax.tree.leaves(snapshot.results)) != blank.size:
             raise InputError(
                 f"The policy must return an action of shape {blank.shape}, got {snapshot.results}"
@@ -138,4 +154,6 @@ class _FunctionPolicy(Policy):
         return self.act(observation, None if time is None else jnp.float32(time))
 
     def act(self, observation: Any, time: Array | None) -> Array:
-        return jnp.asarray(self.function(observation, time), self.blank.dtype).reshape(self.blank.shape)
+        return jnp.asarray(
+            self.function(*(observation, time)[: len(self.function.arguments)]), self.blank.dtype
+        ).reshape(self.blank.shape)

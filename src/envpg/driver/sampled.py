@@ -13,12 +13,12 @@ from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
 from envpg.errors import InputError
-from envpg.learn.episodes import longest_episode, sample_cost
+from envpg.learn.episodes import longest_episode, play_episodes
 from envpg.learn.jax_engine import JaxEngine
 from envpg.learn.world import World
 
 # Without a discount or a horizon nothing says how long an episode is, so room is left for long ones.
-ASSUMED_LENGTH = 100
+ASSUMED_LENGTH = 500
 
 
 class Evaluation(NamedTuple):
@@ -57,11 +57,13 @@ def evaluation_steps(world: World, steps: int) -> int:
     return max(least, min(steps // 10, 200_000 + steps // 100))
 
 
-def sampled_cost(world: World, unit: Floats, policy: Policy, steps: int, seed: int) -> Evaluation:
-    sample = sample_cost(world, unit, policy, steps, ASSUMED_LENGTH, seed)
+def sampled_cost(
+    world: World, unit: Floats, policy: Policy, steps: int, seed: int, steps_so_far: int
+) -> Evaluation:
+    sample = play_episodes(world, unit, policy, steps, ASSUMED_LENGTH, seed, steps_so_far)
     if np.isnan(sample.cost):
         raise SimulatorFault(f"or the build cost {NOT_FINITE}", world.space.from_unit(unit)).at_step(
-            sample.steps
+            steps_so_far + sample.steps
         )
     spread = float(margin(sample.standard_error, sample.episodes)) if np.isfinite(sample.cost) else 0.0
     return Evaluation(sample.cost, (sample.cost - spread, sample.cost + spread), sample.steps)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from envpg.core.parameters import Floats, describe
+from envpg.core.external import SimulatorFault
+from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
 from envpg.core.space import as_numpy
@@ -36,7 +37,7 @@ class _Job(NamedTuple):
     """A method at work on a problem."""
 
     local: LocalMethod
-    measure: Callable[[Floats, Policy], Evaluation]
+    measure: Callable[[Floats, Policy, int], Evaluation]
     steps_so_far: int = 0
 
 
@@ -81,7 +82,9 @@ def solve(
         _job(problem, settings, steps, seed) as job,
         _threads() as threads,
     ):
-        race = Race(job.local, problem.design, problem.space, seed, threads.map)
+        race = Race(
+            job.local, problem.design, problem.space, seed, threads.map if job.local.concurrent else map
+        )
         standings = Standings(steps=job.steps_so_far)
         try:
             while standings.heats_run < len(job.local.heats):
@@ -91,10 +94,10 @@ def solve(
                 if callback is not None:
                     callback(records[-1])
             policy = job.local.policy(standings.leaders[0])
-            evaluation = job.measure(standings.leaders[0].unit, policy)
+            evaluation = job.measure(standings.leaders[0].unit, policy, standings.steps)
         except SolveError as error:
             if records and isinstance(settings, Learn):
-                unknown = Evaluation(np.inf, (-np.inf, np.inf), 0)
+                unknown = Evaluation(np.inf, (-np.inf, np.inf), max(0, error.step - standings.steps))
                 error.solution = solution("failed", job.local.policy(standings.leaders[0]), unknown)
             raise
     return solution("solved" if np.isfinite(evaluation.cost) else "no finite cost", policy, evaluation)
@@ -106,13 +109,15 @@ def _settings(problem: Problem, method: str | Settings | None) -> Settings:
     if isinstance(method, Settings):
         return method
     if not isinstance(method, str) or method not in METHODS:
-        raise InputError(f"method must be one of {list(METHODS)}, or an object of settings, got {method!r}")
+        raise InputError(
+            f"method must be one of {list(METHODS)}, or settings such as Learn(PPO()), got {method!r}"
+        )
     return METHODS[method]
 
 
 @contextmanager
 def _job(problem: Problem, settings: Settings, steps: int | None, seed: int) -> Iterator[_Job]:
-    def exactly(unit: Floats, policy: Policy) -> Evaluation:
+    def exactly(unit: Floats, policy: Policy, steps_so_far: int) -> Evaluation:
         return evaluate(problem, problem.space.from_unit(unit), policy)
 
     if not isinstance(settings, Learn):
@@ -129,18 +134,18 @@ def _job(problem: Problem, settings: Settings, steps: int | None, seed: int) -> 
     world, check = sound_world(problem)
     kept = 0 if has_exact_answers(problem) else evaluation_steps(world, steps)
 
-    def by_sampling(unit: Floats, policy: Policy) -> Evaluation:
-        evaluation = sampled_cost(world, unit, policy, kept, seed)
+    def by_sampling(unit: Floats, policy: Policy, steps_so_far: int) -> Evaluation:
+        evaluation = sampled_cost(world, unit, policy, kept, seed, steps_so_far)
         if evaluation.cost == np.inf:
-            raise SolveError(
-                f"By step {steps:,}, at {describe(problem.space.from_unit(unit))}, the simulator still has "
-                "episodes that do not end: raise steps, or use Discounted or FiniteHorizon"
+            what = "still has episodes that do not end: raise steps, or use Discounted or FiniteHorizon"
+            raise SimulatorFault(what, problem.space.from_unit(unit)).at_step(
+                steps_so_far + evaluation.simulator_steps
             )
         return evaluation
 
     left = steps - kept - check.simulator_steps
-    recipe = settings.recipe(world, check.perturb, left, settings.searches(problem))
-    with learning(world, recipe, settings.heats(problem, world, recipe, left)) as learner:
+    recipe, heats = settings.plan(problem, world, check.perturb, left)
+    with learning(world, recipe, heats, check.simulator_steps) as learner:
         yield _Job(learner, by_sampling if kept else exactly, check.simulator_steps)
 
 

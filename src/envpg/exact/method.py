@@ -12,40 +12,47 @@ from envpg.core.parameters import Floats, Points
 from envpg.core.policy import TablePolicy
 from envpg.core.problem import Problem
 from envpg.core.space import DesignSpace
-from envpg.errors import InputError
 from envpg.exact.policy_iteration import Softness
 from envpg.exact.queries import optimal_policy
 from envpg.exact.theorem import KnownProblem
+from envpg.limits import check_whole
 from envpg.search import quasi_newton
 from envpg.search.quasi_newton import Descent
 from envpg.search.race import Heat, Leg, Runner
 
 LEADERS = 10
 MOVES_PER_HEAT = 32
+# On a large model the default search is cut, until its local searches times their work come to this.
+SEARCH_WORK = 40_000_000
 
 
 @dataclass(frozen=True)
 class Exact:
     """Settings of the `exact` method. `Exact(starts=1, moves=0)` is a plain local search."""
 
-    starts: int = 32
-    moves: int | None = None  # by default 384 for each row of `Points`, and 32 more
+    starts: int | None = None  # by default 32
+    moves: int | None = None  # by default 32, and 384 more for each row of `Points`
 
     def __post_init__(self) -> None:
-        if self.starts < 1 or (self.moves or 0) < 0:
-            raise InputError(f"Exact needs starts >= 1 and moves >= 0, got {self}")
+        for name, least in (("starts", 1), ("moves", 0)):
+            if getattr(self, name) is not None:
+                check_whole(name, getattr(self, name), least)
 
 
 class ExactSearch:
     """The local method. Its effort is a number of evaluations."""
 
+    concurrent = True
+
     def __init__(self, settings: Exact, problem: Problem) -> None:
         self.problem, self.known = problem, KnownProblem.of(problem, problem.example_design())
         rows = sum(kind.count for kind in problem.design.values() if isinstance(kind, Points))
-        moves = 32 + 384 * rows if settings.moves is None else settings.moves
+        affordable = SEARCH_WORK // self.known.work(problem.example_design())
+        starts = settings.starts or int(np.clip(affordable // 4, 2, 32))
+        moves = min(32 + 384 * rows, affordable) if settings.moves is None else settings.moves
         legs = Leg(20, MOVES_PER_HEAT // 3), Leg(60, LEADERS)
         self.heats = [
-            Heat(legs, starts=settings.starts),
+            Heat(legs, starts=starts),
             *(Heat(legs, moves=min(left, MOVES_PER_HEAT)) for left in range(moves, 0, -MOVES_PER_HEAT)),
             Heat((Leg(200 + 50 * problem.space.size, 1),)),
         ]

@@ -43,6 +43,8 @@ class _Cooling(NamedTuple):
 class OracleDescent:
     """The local method."""
 
+    concurrent = True
+
     def __init__(self, settings: Oracle, problem: Problem) -> None:
         self.problem, self.known = problem, KnownProblem.of(problem, problem.example_design())
         self.heats = lone_heats(Stretch(settings.annealing, settings.iterations).split())

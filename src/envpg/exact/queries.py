@@ -114,14 +114,17 @@ def generalised_q(
 
 def policy_cost(problem: Problem, design: Design, policy: Callable[[int], int] | np.ndarray) -> float:
     """The cost of a deterministic policy, given as a function or a table; inf if it may never end."""
+    known = KnownProblem.of(problem, design)
     with jax.enable_x64(True):
-        known = KnownProblem.of(problem, design)
         valid, terminal = jax.device_get(_masks(known, design))
-        actions = np.array([policy(state) for state in range(len(valid))]) if callable(policy) else policy
-        if actions.shape != valid.shape[:1]:
-            raise InputError(f"The policy must give one action for each of the {len(valid)} states")
-        probabilities = (actions[:, None] == np.arange(valid.shape[1])).astype(float)
-        _check_policy(probabilities, valid, terminal)
+    actions = np.array([policy(state) for state in range(len(valid))]) if callable(policy) else policy
+    if actions.shape != valid.shape[:1]:
+        raise InputError(
+            f"The policy must give one action for each of the {len(valid)} states, as `.greedy` does"
+        )
+    probabilities = (actions[:, None] == np.arange(valid.shape[1])).astype(float)
+    _check_policy(probabilities, valid, terminal)
+    with jax.enable_x64(True):
         return float(_cost_of(known, design, probabilities))
 
 

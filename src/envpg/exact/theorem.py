@@ -13,7 +13,7 @@ from envpg.core.problem import Problem
 from envpg.core.softness import greedy, state_values
 from envpg.core.space import Design
 from envpg.errors import InputError
-from envpg.exact.chain import NEGLIGIBLE, Chain, closure
+from envpg.exact.chain import DENSE_STATES, NEGLIGIBLE, Chain, closure
 from envpg.exact.policy_iteration import Softness, policy_iteration, policy_values, terminating_actions
 
 
@@ -59,6 +59,13 @@ class KnownProblem(NamedTuple):
         return KnownProblem(
             model, build_cost, discount if discount == 1 else np.array(discount), discount == 1
         )
+
+    def work(self, design: Design) -> int:
+        """Roughly what one analysis costs, in backups of one state and action."""
+        models = self.model, self.model.interior()
+        with jax.enable_x64(True):
+            (states, actions), (inner, _) = (jax.eval_shape(model.valid, design).shape for model in models)
+        return actions * (states + inner * min(inner, DENSE_STATES))
 
     def chain(self, design: Design) -> Chain:
         return Chain(self.model.interior(), design, self.discount)

@@ -8,6 +8,7 @@ import numpy as np
 
 from envpg.core.external import NOT_FINITE, Orders, SimulatorFault
 from envpg.core.objectives import Objective
+from envpg.errors import users_line
 from envpg.gym.copy import BadStep, Blueprint, Copy
 
 
@@ -82,7 +83,9 @@ class WorkerPool:
 
 
 def fault_from(error: Exception, design: dict[str, Any]) -> SimulatorFault:
-    return SimulatorFault(str(error) if isinstance(error, BadStep) else f"raised {error!r}", design)
+    return SimulatorFault(
+        str(error) if isinstance(error, BadStep) else f"raised {error!r}{users_line(error)}", design
+    )
 
 
 def _design(orders: Orders, rows: Any) -> dict[str, Any]:

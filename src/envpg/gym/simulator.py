@@ -24,9 +24,12 @@ class GymSimulator(ExternalSimulator):
 
     Wrappers are kept, but a `TimeLimit` is lifted: the objective says how long an episode is.
     `workers` steps the copies in that many processes, which pays when a step takes 100 µs or more.
+    `rare_effects` accepts a design that changes nothing under the random actions of the checks.
     """
 
-    def __init__(self, make: Callable[[], gymnasium.Env], apply: Apply, *, workers: int = 0) -> None:
+    def __init__(
+        self, make: Callable[[], gymnasium.Env], apply: Apply, *, workers: int = 0, rare_effects: bool = False
+    ) -> None:
         if not (callable(make) and callable(apply)):
             raise InputError(
                 'GymSimulator needs two functions, as in (lambda: gym.make("Pendulum-v1"), apply)'
@@ -34,6 +37,7 @@ class GymSimulator(ExternalSimulator):
         if not is_whole(workers, 0):
             raise InputError(f"workers must be a whole number, 0 or more, got {workers!r}")
         self.blueprint, self.workers = Blueprint(make, apply), int(workers)
+        self.rare_effects = rare_effects
 
     @cached_property
     def spaces(self) -> tuple[Space, Space]:
@@ -47,6 +51,6 @@ class GymSimulator(ExternalSimulator):
 
     def inspected(self, parameters: Mapping[str, Real], objective: Objective) -> tuple["GymSimulator", Check]:
         inspection = Inspection(self.blueprint, parameters, objective)
-        check, safe = inspection.run(), copy(self)
-        safe.blueprint = inspection.blueprint
+        check, safe = inspection.run(self.rare_effects), copy(self)
+        safe.blueprint = inspection.replay.blueprint
         return safe, check

@@ -14,6 +14,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array
 
+from envpg.core.external import UNBOUNDED
 from envpg.core.sampling import quantile
 from envpg.core.softness import gibbs, greedy, log_gibbs
 from envpg.errors import InputError
@@ -41,6 +42,16 @@ class Choices:
 
     def decode(self, raw: Array) -> Array:
         return (raw + np.array(self.starts, np.int32)).reshape(raw.shape[:-1] + self.shape)
+
+    def allows(self, action: Array, valid: Array) -> Array:
+        """Whether one decoded action is in the space and valid."""
+        choices, parts = action.ravel() - np.array(self.starts), self._parts(valid, valid)
+        return jnp.array(
+            [(mask & (jnp.arange(mask.size) == choices[i])).any() for i, (mask, _) in enumerate(parts)]
+        ).all()
+
+    def any_valid(self, valid: Array) -> Array:
+        return jnp.stack([mask.any(axis=-1) for mask, _ in self._parts(valid, valid)]).all(axis=0)
 
     def best(self, outputs: Array, valid: Array) -> Array:
         return jnp.stack([greedy(*part) for part in self._parts(outputs, valid)], axis=-1)
@@ -82,6 +93,12 @@ class Ranges:
         action = (lower + upper) / 2 + (upper - lower) / 2 * raw
         return action.clip(low, high).reshape(raw.shape[:-1] + self.shape)
 
+    def allows(self, action: Array, valid: Array) -> Array:
+        return ((action.ravel() >= np.array(self.low)) & (action.ravel() <= np.array(self.high))).all()
+
+    def any_valid(self, valid: Array) -> Array:
+        return valid.any(axis=-1)
+
     def best(self, outputs: Array, valid: Array) -> Array:
         return outputs
 
@@ -100,8 +117,7 @@ class Ranges:
 
     @property
     def _bounded(self) -> np.ndarray:
-        # Some environments write "no bound" as the largest float.
-        return np.abs([self.low, self.high]).max(axis=0) < 1e30
+        return np.abs([self.low, self.high]).max(axis=0) < UNBOUNDED
 
 
 Actions = Choices | Ranges

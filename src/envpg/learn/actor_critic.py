@@ -17,11 +17,12 @@ from jaxtyping import Array, PRNGKeyArray
 from envpg.core.findings import Perturb
 from envpg.core.sampling import quantile
 from envpg.core.softness import gibbs, log_gibbs, state_values, surprise
-from envpg.learn.agent import MEMORY, Learning, Moment, Scales, new_network
+from envpg.learn.agent import MEMORY, Learning, Scales, Situation, new_network
 from envpg.learn.networks import Moments, Network
 from envpg.learn.rollouts import Batch, Shape, merged, rows_of
 from envpg.learn.senses import View
 from envpg.learn.world import World
+from envpg.limits import check_whole
 
 EXPLORATION = 0.5  # the chance that an exploring lane acts at random
 CRITIC_UPDATES, CRITIC_BATCH = 6, 192
@@ -51,6 +52,9 @@ class ActorCritic:
 
     width: int = 32  # of the two hidden layers
 
+    def __post_init__(self) -> None:
+        check_whole("width", self.width, 1)
+
     def shape(self, world: World, steps: int, mirrored: bool, perturb: Perturb) -> Shape:
         """Smaller batches for a smaller budget, so that there are always enough iterations."""
         lanes = next((lanes for lanes in (192, 96, 48, 24) if steps >= 5_000 * lanes), 12)
@@ -64,8 +68,8 @@ class ActorCritic:
             Learning.begin(actor), Learning.begin(critic), critic, Scales.unknown(world), Moments.unknown()
         )
 
-    def outlook(self, agent: "_Agent", moment: Moment) -> "ActorCriticOutlook":
-        return ActorCriticOutlook(agent, moment)
+    def outlook(self, agent: "_Agent", situation: Situation) -> "ActorCriticOutlook":
+        return ActorCriticOutlook(agent, situation)
 
 
 class _Agent(NamedTuple):
@@ -79,8 +83,8 @@ class _Agent(NamedTuple):
     def policy_network(self) -> Network:
         return self.actor.parameters
 
-    def temperature(self, moment: Moment) -> Array:
-        return moment.knobs.temperature * jnp.where(self.step_costs.mean > 0, self.step_costs.mean, 1.0)
+    def temperature(self, situation: Situation) -> Array:
+        return situation.knobs.temperature * jnp.where(self.step_costs.mean > 0, self.step_costs.mean, 1.0)
 
     def preferences(self, actor: Network, features: Array) -> Array:
         """[view, action], in units of cost: the lower, the likelier."""
@@ -105,10 +109,10 @@ class _Agent(NamedTuple):
 
 
 class ActorCriticOutlook:
-    def __init__(self, agent: _Agent, moment: Moment) -> None:
-        self.agent, self.moment, self.temperature = agent, moment, agent.temperature(moment)
-        world, uses = moment.world, moment.shape.steps
-        self.sense = world.lookup(lambda views: world.sense(views, moment.unit), uses)
+    def __init__(self, agent: _Agent, situation: Situation) -> None:
+        self.agent, self.situation, self.temperature = agent, situation, agent.temperature(situation)
+        world, uses = situation.world, situation.shape.steps
+        self.sense = world.lookup(lambda views: world.sense(views, situation.unit), uses)
         self.policy = world.lookup(self._policy, uses)
         self.values = world.lookup(self._values, uses)
 
@@ -133,15 +137,15 @@ class ActorCriticOutlook:
         return self.agent.predict(self.agent.critic.parameters, actions[:, 0], *self.sense(views))
 
     def score_term(self, views: View) -> Array:
-        """The mean of ∇_ζ ln π · Q^H in (14), summed over actions. The design reaches π through its inputs."""
+        """The mean of ∇_ζ ln π · Q^H in (14), summed over actions. ζ reaches π through its inputs."""
         agent, (features, valid) = self.agent, self.sense(views)
         action_values = agent.action_values(agent.critic.parameters, features, valid)
 
         def loss(unit: Array) -> Array:
-            preferences = agent.preferences(agent.policy_network, self.moment.world.sense(views, unit)[0])
+            preferences = agent.preferences(agent.policy_network, self.situation.world.sense(views, unit)[0])
             return self.temperature * actor_losses(preferences, action_values, valid, self.temperature).mean()
 
-        return jax.grad(loss)(self.moment.unit)
+        return jax.grad(loss)(self.situation.unit)
 
     def improved(self, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
         critic_key, actor_key = jax.random.split(key)
@@ -151,7 +155,7 @@ class ActorCriticOutlook:
 
     def _rescaled(self, batch: Batch, targets: Array) -> _Agent:
         """The agent with new scales, and last layers that undo the change in its outputs."""
-        old, shape = self.agent, self.moment.shape
+        old, shape = self.agent, self.situation.shape
         features, valid = self.sense(rows_of(batch.views, np.s_[-1, :: max(1, shape.lanes // 32)]))
         scales, factor, shift = old.scales.including(features, targets)
         shift *= jnp.arange(old.target.biases[-1].size) < valid.shape[1] // features.shape[1]
@@ -174,13 +178,17 @@ class ActorCriticOutlook:
             return ((errors / agent.scales.values.deviation) ** 2).mean()
 
         minibatches = _minibatches(key, len(actions), CRITIC_UPDATES, CRITIC_BATCH)
-        critic = agent.critic.descended(loss, minibatches, self.moment.knobs.network_rate)
+        critic = agent.critic.descended(loss, minibatches, self.situation.knobs.network_rate)
         return agent._replace(
             critic=critic, target=optax.incremental_update(critic.parameters, agent.target, TARGET_RATE)
         )
 
     def _improve_actor(self, agent: _Agent, batch: Batch, key: PRNGKeyArray) -> _Agent:
-        views, shape, temperature = merged(batch.views), self.moment.shape, agent.temperature(self.moment)
+        views, shape, temperature = (
+            merged(batch.views),
+            self.situation.shape,
+            agent.temperature(self.situation),
+        )
 
         def loss(actor: Network, rows: Array) -> Array:
             features, valid = self.sense(rows_of(views, rows))
@@ -191,7 +199,9 @@ class ActorCriticOutlook:
             return losses.mean() * temperature / agent.scales.values.deviation
 
         minibatches = _minibatches(key, shape.rows, ACTOR_UPDATES, ACTOR_BATCH)
-        return agent._replace(actor=agent.actor.descended(loss, minibatches, self.moment.knobs.network_rate))
+        return agent._replace(
+            actor=agent.actor.descended(loss, minibatches, self.situation.knobs.network_rate)
+        )
 
 
 def _minibatches(key: PRNGKeyArray, rows: int, count: int, size: int) -> Array:

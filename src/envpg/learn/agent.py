@@ -69,7 +69,7 @@ class Agent(Protocol):
     def scales(self) -> Scales: ...
 
 
-class Moment(NamedTuple):
+class Situation(NamedTuple):
     """The setting of one iteration."""
 
     world: World
@@ -79,7 +79,7 @@ class Moment(NamedTuple):
 
 
 class Outlook(Protocol):
-    """An agent at one moment."""
+    """An agent in one situation."""
 
     def behave(self, views: View, exploring: Array, draws: Array) -> Array:
         """Raw actions."""

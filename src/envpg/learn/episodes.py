@@ -16,9 +16,9 @@ from envpg.errors import InputError
 from envpg.learn.jax_engine import select
 from envpg.learn.world import World
 
-# Where episodes have no known length, none begins in this last share of the steps, so that all can end.
-# Dropping the unfinished ones instead would favour short episodes.
-CLOSING_SHARE = 0.3
+# No episode begins unless there is room for one this many times as long as any so far. Dropping
+# unfinished ones instead would favour short episodes.
+ROOM = 3
 # Below this weight the discount acts by ending episodes at random, which keeps the mean exact.
 LOWEST_WEIGHT = 0.02
 # Few widths, since each is compiled apart.
@@ -56,6 +56,8 @@ class _Lanes(NamedTuple):
     episodes: _Episodes
     totals: _Totals
     ticks: Array
+    longest: Array
+    lawful: Array  # whether every action so far was allowed
 
 
 def longest_episode(world: World) -> float:
@@ -65,21 +67,24 @@ def longest_episode(world: World) -> float:
     return min(world.senses.horizon or math.inf, faded)
 
 
-def sample_cost(world: World, unit: Floats, policy: Policy, steps: int, length: float, seed: int) -> Sample:
+def play_episodes(
+    world: World, unit: Floats, policy: Policy, steps: int, length: float, seed: int, steps_so_far: int = 0
+) -> Sample:
     """Use at most `steps` steps on episodes of roughly `length`. Equal seeds give equal random numbers."""
     longest = longest_episode(world)
     if steps < 2 * longest < math.inf:
         raise InputError(f"Measuring this objective takes at least {2 * longest:,} steps, got {steps:,}")
-    width = next(
-        (width for width in WIDTHS if steps >= 10 * width * (length if longest == math.inf else longest)), 1
-    )
+    length = length if longest == math.inf else longest
+    width = next((width for width in WIDTHS if steps >= 10 * width * length), 1)
     limit = min(steps // width, 2**31 - 1)
-    closing = longest if longest == world.senses.horizon else min(3 * longest, CLOSING_SHARE * limit)
-    ticks = np.array([limit - max(closing, longest if longest < math.inf else 0), limit], np.int32)
-    with world.opened(width) as opened:
+    ticks = np.array([limit, limit // 10 if longest == math.inf else longest], np.int32)
+    with world.opened(width, steps_so_far) as opened, opened.engine.running():
         episodes, totals, build_cost = jax.device_get(_run(opened, unit, policy, width, ticks, new_key(seed)))
-        opened.engine.raise_fault()
 
+    if not episodes["lawful"]:
+        raise InputError(
+            "The policy chose an action that is masked, not a number, or outside the action_space"
+        )
     counts, means, used = (
         totals.episodes.astype(float),
         totals.means.astype(float),
@@ -97,11 +102,15 @@ def sample_cost(world: World, unit: Floats, policy: Policy, steps: int, length: 
 def _run(
     world: World, unit: Any, policy: Policy, width: int, ticks: Any, key: PRNGKeyArray
 ) -> tuple[dict[str, Array], _Totals, Array]:
-    last_opening, limit = ticks
+    limit, least_room = ticks
     lane_keys, zeros = jax.random.split(key, width), jnp.zeros(width)
 
+    def is_open(lanes: _Lanes) -> Array:
+        room = least_room if world.senses.horizon else jnp.maximum(least_room, ROOM * lanes.longest)
+        return lanes.ticks + room <= limit
+
     def tick(lanes: _Lanes) -> _Lanes:
-        begins = ~lanes.episodes.running & (lanes.ticks <= last_opening)
+        begins = ~lanes.episodes.running & is_open(lanes)
         # Keys follow the episode's number, so two policies meet the same episodes however long each takes.
         keys = jax.vmap(jax.random.fold_in)(lane_keys, lanes.totals.episodes)
         reset_keys, keys = jax.vmap(jax.random.split, out_axes=1)(keys)
@@ -110,25 +119,29 @@ def _run(
         return _stepped(world, unit, policy, lanes, last=lanes.ticks + 1 == limit)
 
     def unfinished(lanes: _Lanes) -> Array:
-        wanted = (lanes.ticks <= last_opening) | (lanes.episodes.running.any() & (lanes.ticks < limit))
-        return wanted & ~jnp.isnan(lanes.episodes.costs).any()
+        wanted = is_open(lanes) | (lanes.episodes.running.any() & (lanes.ticks < limit))
+        return wanted & lanes.lawful & ~jnp.isnan(lanes.episodes.costs).any()
 
     counts = zeros.astype(int)
     idle = (
         _Episodes(lane_keys, zeros > 0, zeros, zeros, zeros),
         _Totals(counts, zeros, zeros, counts),
         counts[0],
+        zeros[0],
+        jnp.array(True),
     )
     lanes = jax.lax.while_loop(unfinished, tick, _Lanes(world.blank_states(width), *idle))
-    episodes = {"running": lanes.episodes.running, "costs": lanes.episodes.costs}
+    episodes = {"running": lanes.episodes.running, "costs": lanes.episodes.costs, "lawful": lanes.lawful}
     return episodes, lanes.totals, world.build_cost(world.space.from_unit(unit))
 
 
 def _stepped(world: World, unit: Array, policy: Policy, lanes: _Lanes, last: Array) -> _Lanes:
     keys, running, times, weights, costs = lanes.episodes
     step_keys, survival_keys, keys = jax.vmap(lambda key: jax.random.split(key, 3), out_axes=1)(keys)
-    actions = jax.vmap(policy.act)(*world.observe(lanes.states, times, unit))
-    step = world.step(running, lanes.states, times, actions, unit, step_keys)
+    views = world.observe(lanes.states, times, unit)
+    actions = jax.vmap(policy.act)(*views)
+    allowed = jax.vmap(world.senses.actions.allows)(actions, world.sense(views, unit)[1])
+    step = world.step(running & allowed, lanes.states, times, actions, unit, step_keys)
     costs = costs + jnp.where(running, weights * step.cost, 0.0)
 
     discounted = world.discount * weights
@@ -142,5 +155,10 @@ def _stepped(world: World, unit: Array, policy: Policy, lanes: _Lanes, last: Arr
     steps = old.steps + (running | world.engine.steps_idle_lanes)
     totals = _Totals(episodes, means, old.squares + surprise * (costs - means), steps)
     return _Lanes(
-        step.state, _Episodes(keys, running & ~ends, times + 1, weights, costs), totals, lanes.ticks + 1
+        step.state,
+        _Episodes(keys, running & ~ends, times + 1, weights, costs),
+        totals,
+        lanes.ticks + 1,
+        jnp.maximum(lanes.longest, (running * (times + 1)).max()),
+        lanes.lawful & (allowed | ~running).all(),
     )

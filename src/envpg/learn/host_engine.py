@@ -76,17 +76,20 @@ class HostEngine(eqx.Module):
         ), senses
 
     @contextmanager
-    def opened(self, lanes: int) -> Iterator["HostEngine"]:
+    def opened(self, lanes: int, steps_so_far: int) -> Iterator["HostEngine"]:
         number = next(_NUMBERS)
         with closing(self.source.simulator.pool(lanes, self.source.objective)) as pool:
-            _SESSIONS[number] = _Session(pool)
+            _SESSIONS[number] = _Session(pool, steps_so_far)
             try:
                 yield replace(self, session=np.array(number, np.int32))
             finally:
                 del _SESSIONS[number]
 
-    def raise_fault(self) -> None:
-        """Raise what went wrong during compiled code, which only saw NaN."""
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around compiled code that steps. Afterwards, raise the fault that it only saw as NaN."""
+        with jax.default_device("cpu"):  # The callback reads its buffers as host memory.
+            yield
         session = _SESSIONS[int(self.session)]
         if isinstance(fault := session.fault, SimulatorFault):
             raise fault.at_step(session.steps) from fault.__cause__
@@ -98,21 +101,25 @@ class HostEngine(eqx.Module):
         return [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in self.leaves]
 
     def reset(self, where: Array, states: Any, designs: Design, keys: PRNGKeyArray) -> Any:
-        rows = self._call(_reset, 0, where, designs, jax.random.key_data(keys)[:, 0])
+        rows = self._call(_reset, 0, states, where, designs, jax.random.key_data(keys)[:, 0])
         return select(where, self._observations(rows), states)
 
     def step(self, where: Array, states: Any, actions: Array, designs: Design, keys: PRNGKeyArray) -> Step:
-        rows = self._call(_step, 2, where, designs, actions)
+        rows = self._call(_step, 2, states, where, designs, actions)
         return Step(self._observations(rows[:, 2:]), rows[:, 0], rows[:, 1] != 0)
 
     def observe(self, states: Any, designs: Design) -> Any:
         return jax.tree.unflatten(self.structure, states)
 
-    def _call(self, function: Any, extra: int, where: Array, designs: Design, values: Array) -> Array:
+    def _call(
+        self, function: Any, extra: int, states: Any, where: Array, designs: Design, values: Array
+    ) -> Array:
         width = extra + sum(math.prod(leaf.shape) for leaf in self.leaves)
         rows = jax.ShapeDtypeStruct((len(where), width), jnp.float32)
-        # The lanes' data order the calls: each is computed from the one before.
-        return buffer_callback(function, rows, has_side_effect=True)(self.session, where, designs, values)
+        # XLA orders the calls only by their data, so each is handed the states from the one before.
+        return buffer_callback(function, rows, has_side_effect=True)(
+            states, self.session, where, designs, values
+        )
 
     def _observations(self, rows: Array) -> list[Array]:
         cuts = np.cumsum([math.prod(leaf.shape) for leaf in self.leaves])[:-1]
@@ -135,7 +142,9 @@ def _step(_context: Any, *buffers: Any) -> None:
     _serve(True, *buffers)
 
 
-def _serve(stepping: bool, rows: Any, number: Any, where: Any, designs: Design, values: Any) -> None:
+def _serve(
+    stepping: bool, rows: Any, _states: Any, number: Any, where: Any, designs: Design, values: Any
+) -> None:
     session, rows = _SESSIONS[int(np.asarray(number))], np.asarray(rows)
     (copies,) = np.asarray(where).nonzero()
     rows[...] = 0 if session.fault is None else np.nan

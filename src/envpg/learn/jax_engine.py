@@ -1,6 +1,7 @@
 """Stepping many lanes of a simulator written in JAX."""
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,9 +35,10 @@ class JaxEngine(eqx.Module):
     def of(problem: Problem, simulator: Simulator) -> tuple["JaxEngine", Senses]:
         actions = actions_of(getattr(simulator, "action_space", None))
         design, key = problem.example_design(), new_key(0)
-        reset = Snapshot(eqx.Partial(_reset, simulator), design, key)
-        step = Snapshot(eqx.Partial(_step, simulator), reset.results, blank_action(actions), design, key)
-        observe = Snapshot(eqx.Partial(_observe, simulator), reset.results, design)
+        _check_signatures(simulator)
+        reset = _pure(_reset, simulator, design, key)
+        step = _pure(_step, simulator, reset.results, blank_action(actions), design, key)
+        observe = _pure(_observe, simulator, reset.results, design)
         hooks = Snapshot(eqx.Partial(_hooks, simulator), observe.results, design)
         leaves = leaves_of(observe.results, simulator.observation_space)
         senses = Senses(
@@ -45,11 +47,13 @@ class JaxEngine(eqx.Module):
         return JaxEngine(reset, step, observe), senses
 
     @contextmanager
-    def opened(self, lanes: int) -> Iterator["JaxEngine"]:
+    def opened(self, lanes: int, steps_so_far: int) -> Iterator["JaxEngine"]:
         yield self
 
-    def raise_fault(self) -> None:
-        """Compiled code raises nothing: its faults show as NaN."""
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around compiled code that steps. It raises nothing: its faults show as NaN."""
+        yield
 
     @property
     def state(self) -> Any:
@@ -73,23 +77,54 @@ class JaxEngine(eqx.Module):
     def inspect(self, problem: Problem, senses: Senses) -> Check:
         """What the programs themselves show, without taking a step."""
 
+        state = jax.tree.map(lambda _: False, self.state)
+
         def is_read(name: str) -> bool:
             marks = {other: other == name for other in problem.design}
-            unmarked = jax.tree.map(lambda _: False, self.state)
-            return self._reset.reads((marks, False)) or self._step.reads((unmarked, False, marks, False))
+            uses = (
+                (self._reset, (marks, False)),
+                (self._step, (state, False, marks, False)),
+                (self._observe, (state, marks)),
+            )
+            return any(function.reads(arguments) for function, arguments in uses)
 
         free = [name for name, kind in problem.design.items() if (kind.low < kind.high).any()]
-        only_seen = [name for name in free if not is_read(name)]
-        findings = idle_findings(only_seen, len(free))
+        findings = idle_findings([name for name in free if not is_read(name)], len(free))
         # A critic may never learn what a start that holds the design is worth, unless states are few.
-        if self.start_varies and not senses.count:
-            return Check((*findings, Finding("note", "reset uses the design", PER_EPISODE)), "episode")
+        # And a step at the nominal design says nothing of what a better sensor would show.
+        at_reset, in_view = (
+            self.start_varies and not senses.count,
+            self._observe.reads((state, dict.fromkeys(problem.design, True))),
+        )
+        if at_reset or in_view:
+            note = Finding("note", f"{'reset' if at_reset else 'observe'} uses the design", PER_EPISODE)
+            return Check((*findings, note), "episode")
         return Check(tuple(findings))
 
 
 def select(where: Array, chosen: Any, other: Any) -> Any:
     """Lane by lane, one of two pytrees."""
     return jax.tree.map(lambda *pair: jax.vmap(jnp.where)(where, *pair), chosen, other)
+
+
+def _check_signatures(simulator: Simulator) -> None:
+    for name in ("reset", "step", "observe", "valid_actions", "action_features"):
+        _, *wanted = inspect.signature(getattr(Simulator, name)).parameters
+        try:
+            inspect.signature(getattr(simulator, name)).bind(*wanted)
+        except TypeError:
+            raise InputError(f"A Simulator's {name} takes (self, {', '.join(wanted)})") from None
+
+
+def _pure(method: Callable[..., Any], simulator: Simulator, *examples: Any) -> Snapshot:
+    """Python runs only while JAX traces, so its own random numbers or counters would be frozen."""
+    snapshot, again = (Snapshot(eqx.Partial(method, simulator), *examples) for _ in range(2))
+    if not snapshot.repeats(again):
+        raise InputError(
+            f"{method.__name__[1:]} differs from one call to the next: draw random numbers from `key` with "
+            "jax.random, and keep all that changes in the state"
+        )
+    return snapshot
 
 
 def _reset(simulator: Simulator, design: Design, key: PRNGKeyArray) -> Any:

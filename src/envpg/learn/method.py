@@ -1,22 +1,20 @@
 """The learner, as a local method for the search."""
 
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from contextlib import contextmanager
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from envpg.core.external import NOT_FINITE, SimulatorFault
+from envpg.core.external import SimulatorFault
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
 from envpg.core.sampling import new_key
 from envpg.learn.agent import zeros
 from envpg.learn.budget import Effort
-from envpg.learn.episodes import sample_cost
-from envpg.learn.iteration import Recipe, Report, Training, train
+from envpg.learn.episodes import play_episodes
+from envpg.learn.iteration import FAULTS, Recipe, Report, Training, train
 from envpg.learn.policies import greedy_policy
 from envpg.learn.world import World
 from envpg.search.annealing import Stretch, Walk
@@ -24,20 +22,20 @@ from envpg.search.race import Heat, Runner
 
 
 @contextmanager
-def learning(world: World, recipe: Recipe, heats: list[Heat]) -> Iterator["Learner"]:
-    with world.opened(recipe.shape.lanes) as opened:
-        yield Learner(opened, recipe, heats)
+def learning(world: World, recipe: Recipe, heats: list[Heat], steps_so_far: int = 0) -> Iterator["Learner"]:
+    with world.opened(recipe.shape.lanes, steps_so_far) as opened:
+        yield Learner(opened, recipe, heats, steps_so_far)
 
 
 class Learner:
-    def __init__(self, world: World, recipe: Recipe, heats: list[Heat]) -> None:
+    def __init__(self, world: World, recipe: Recipe, heats: list[Heat], steps_so_far: int = 0) -> None:
         self.world, self.recipe, self.heats = world, recipe, heats
         self._walk = zeros(jax.eval_shape(Walk.begin, world.space.extent))
         self._idle = jax.device_get(eqx.filter_jit(Recipe.idle_lanes)(recipe, world))
         # Where states cannot be copied, candidates take turns on one set of lanes.
-        self._turn: Any = nullcontext() if world.engine.copyable else threading.Lock()
+        self.concurrent = world.engine.copyable
         self._on_lanes: Training | None = None
-        self._steps = 0
+        self.steps = steps_so_far  # Only for messages: threads may miss each other's counts.
 
     def start(self, unit: Floats, seed: int) -> Training:
         agent = self.recipe.algorithm.untrained(self.world, np.random.default_rng(seed))
@@ -53,22 +51,23 @@ class Learner:
         if not effort.scoring:
             return runner
         length = float(report.episode_length)
-        with self._turn:
-            sample = sample_cost(self.world, unit, self.policy(runner), effort.scoring, length, seed + 1)
+        sample = play_episodes(
+            self.world, unit, self.policy(runner), effort.scoring, length, seed + 1, self.steps
+        )
+        self.steps += sample.steps
         return runner._replace(cost=sample.cost, steps=steps + sample.steps)
 
     def train(self, state: Training, stretch: Stretch, seed: int) -> tuple[Training, Report]:
-        with self._turn:
+        with self.world.engine.running():
             if not self.world.engine.copyable and state is not self._on_lanes:
                 state = state._replace(lanes=self._idle)
             arguments = self.world, self.recipe, state, jax.tree.map(np.float32, stretch), new_key(seed)
             state, report = jax.device_get(train(*arguments))
             self._on_lanes = state
-            self._steps += int(report.iterations) * self.recipe.shape.steps
-            self.world.engine.raise_fault()
-        if not report.finite:
+            self.steps += int(report.iterations) * self.recipe.shape.steps
+        if what := FAULTS[int(report.fault)]:
             design = self.world.space.from_unit(report.last_unit)
-            raise SimulatorFault(f"or the build cost {NOT_FINITE}", design).at_step(self._steps)
+            raise SimulatorFault(what, design).at_step(self.steps)
         return state, report
 
     def policy(self, runner: Runner) -> Policy:

@@ -30,9 +30,9 @@ class Pairs(NamedTuple):
     @staticmethod
     def idle(world: World, count: int) -> "Pairs":
         blank = jnp.zeros((count, world.space.size))
-        return Pairs(
-            Lanes.idle(world, count, staggered=False), blank, blank, jnp.zeros(count, bool), jnp.zeros(count)
-        )
+        lanes = Lanes.idle(world, count)
+        lanes = lanes._replace(patience=lanes.patience[jnp.arange(count) // 2])
+        return Pairs(lanes, blank, blank, jnp.zeros(count, bool), jnp.zeros(count))
 
 
 def collect_pairs(
@@ -57,18 +57,17 @@ def collect_pairs(
         whole = step.terminated | (draws.restarts < restart_chances(world, shape))
         returns = jnp.where(pairs.returned, pairs.returns, lanes.tally.current[:, 1] + step.cost)
         returned = pairs.returned | whole
-        complete = returned & returned[other]
-        lanes, ended = lanes.after(step, whole & ~pairs.returned, cut=whole | complete)
+        complete, given_up = returned & returned[other], lanes.overdue(world, shape) & ~returned
+        over = complete | given_up | given_up[other]
+        ended = whole | over
+        lanes = lanes.after(step, whole & ~pairs.returned, ended)
         counted = complete & ~exploring
         gradient = jnp.where(counted, returns - returns[other], 0.0) @ weights / 4
 
         seen = world.observe(step.state, times + 1, units)
         batch = Batch(views, actions, ended, Outcomes(units, 0 * units, step.cost, step.terminated, seen))
-        return Pairs(lanes, units, weights, returned & ~complete, returns), (
-            batch,
-            gradient,
-            counted.sum() / 2,
-        )
+        pairs = Pairs(lanes, units, weights, returned & ~over, returns)
+        return pairs, (batch, gradient, counted.sum() / 2)
 
     draws = Draws.of(world, perturbation, (shape.length, shape.lanes // 2), key)
     draws = jax.tree.map(lambda array: array[:, lane // 2], draws)

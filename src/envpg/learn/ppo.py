@@ -12,12 +12,14 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from envpg.core.findings import Perturb
+from envpg.errors import InputError
 from envpg.learn.actions import Choices, Distribution, parts
-from envpg.learn.agent import Learning, Moment, Scales, new_network
+from envpg.learn.agent import Learning, Scales, Situation, new_network
 from envpg.learn.networks import Network
 from envpg.learn.rollouts import Batch, Shape, merged, rows_of
 from envpg.learn.senses import View
 from envpg.learn.world import World
+from envpg.limits import check_whole
 
 CLIP = 0.2
 TRACE_DECAY = 0.8
@@ -64,13 +66,22 @@ class PPO:
     # The share of lanes that act without noise, so that the design suits the policy that is returned.
     greedy_share: float | None = None
 
+    def __post_init__(self) -> None:
+        for name in ("width", "epochs", "minibatches", "lanes", "length"):
+            if getattr(self, name) is not None:
+                check_whole(name, getattr(self, name), 1)
+        if not 0 <= (self.greedy_share or 0) <= 0.5:
+            raise InputError(f"greedy_share must lie between 0 and 0.5, got {self.greedy_share}")
+
     def shape(self, world: World, steps: int, mirrored: bool, perturb: Perturb) -> Shape:
         """A few hundred iterations whatever the budget, since the design moves once in each."""
         power = int(np.clip(np.log2(steps / ITERATIONS), 7, 13))
         lanes = self.lanes or 2 ** ((power + 1) // 2)
         share = self.greedy_share
-        if share is None:  # Greedy choices may circle for ever, and whole episodes say less than steps.
-            share = 0 if isinstance(world.senses.actions, Choices) else 0.25 if perturb == "step" else 0.5
+        if share is None:
+            # Greedy choices may circle for ever, and whole episodes say less than steps.
+            useful = world.space.extent.any() and not isinstance(world.senses.actions, Choices)
+            share = useful * (0.25 if perturb == "step" else 0.5)
         greedy = 2 * round(share * lanes / 2)
         return Shape(
             lanes, lanes - greedy if greedy else 0, self.length or max(1, 2**power // lanes), mirrored
@@ -89,8 +100,8 @@ class PPO:
             np.ones((), np.float32),
         )
 
-    def outlook(self, agent: "_Agent", moment: Moment) -> "_Outlook":
-        return _Outlook(self, agent, moment)
+    def outlook(self, agent: "_Agent", situation: Situation) -> "_Outlook":
+        return _Outlook(self, agent, situation)
 
 
 class _Actor(NamedTuple):
@@ -120,18 +131,18 @@ def _standard_values(critic: Network, inputs: Array) -> Array:
 
 
 class _Outlook:
-    def __init__(self, settings: PPO, agent: _Agent, moment: Moment) -> None:
-        self.settings, self.agent, self.moment = settings, agent, moment
-        self.actions = moment.world.senses.actions
+    def __init__(self, settings: PPO, agent: _Agent, situation: Situation) -> None:
+        self.settings, self.agent, self.situation = settings, agent, situation
+        self.actions = situation.world.senses.actions
 
     def _inputs(self, views: View, scales: Scales) -> tuple[Array, Array]:
-        features, valid = self.moment.world.sense(views, self.moment.unit)
+        features, valid = self.situation.world.sense(views, self.situation.unit)
         return scales.inputs.standardise(features), valid
 
     def behave(self, views: View, exploring: Array, draws: Array) -> Array:
         distribution = self.agent.actor.parameters(*self._inputs(views, self.agent.scales))
         sampled = self.actions.sample(distribution, draws)
-        if not self.moment.shape.explorers:
+        if not self.situation.shape.explorers:
             return sampled
         return jnp.where(
             exploring[:, None], sampled, self.actions.best(distribution.outputs, distribution.valid)
@@ -142,10 +153,10 @@ class _Outlook:
         return self.agent.scales.in_costs(_standard_values(self.agent.critic.parameters, inputs))
 
     def predict(self, views: View, actions: Array) -> tuple[Array, Array]:
-        return self.values(views), jnp.zeros((len(actions), self.moment.unit.size))
+        return self.values(views), jnp.zeros((len(actions), self.situation.unit.size))
 
     def improved(self, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
-        (actor, critic, old_scales, pace), (world, unit, knobs, shape) = self.agent, self.moment
+        (actor, critic, old_scales, pace), (world, unit, knobs, shape) = self.agent, self.situation
         noisy = np.s_[:, : shape.explorers or shape.lanes]
         views, actions = merged(rows_of((batch.views, batch.actions), noisy))
         values = self.values(views)

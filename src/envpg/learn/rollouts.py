@@ -23,6 +23,7 @@ Behaviour = Callable[[View, Array, Array], Array]
 
 # Exploring episodes without a natural end are cut this often, so that no trap can swallow them all.
 EXPLORER_RESTART = 0.002
+STUCK_AFTER = 200
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -30,7 +31,7 @@ class Shape(NamedTuple):
     """The size of one batch."""
 
     lanes: int
-    explorers: int  # the first so many lanes act more noisily, so the design gradient leaves them out
+    explorers: int  # so many first lanes act more noisily than the rest, and give no design gradient
     length: int
     mirrored: bool  # whether the other lanes take each step twice
 
@@ -72,21 +73,27 @@ class Lanes(NamedTuple):
     patience: Array  # the length at which an episode is cut
 
     @staticmethod
-    def idle(world: World, count: int, staggered: bool = True) -> "Lanes":
+    def idle(world: World, count: int) -> "Lanes":
         """Lanes that are reset before their first step.
 
         First episodes are cut at scattered times, or else each batch would see one slice of a horizon.
         """
-        shares = 1 - jnp.arange(count) * GOLDEN_RATIO % 1 if staggered else jnp.ones(count)
+        shares = 1 - jnp.arange(count) * GOLDEN_RATIO % 1
         tally = Tally(jnp.zeros((count, 3)), jnp.zeros((count, 3)))
         return Lanes(world.blank_states(count), tally, shares * (world.senses.horizon or jnp.inf))
 
-    def after(self, step: Step, whole: Array, cut: Array) -> tuple["Lanes", Array]:
-        """These lanes one step on, and which of them ended."""
-        ended = whole | cut | (self.tally.times + 1 >= self.patience)
-        return Lanes(
-            step.state, self.tally.after(step, whole, ended), jnp.where(ended, jnp.inf, self.patience)
-        ), ended
+    def overdue(self, world: World, shape: Shape) -> Array:
+        """Which episodes to give up after this step: first ones, and those of a stuck greedy policy."""
+        explorers_length = self.tally.last[: shape.explorers, 0].max(initial=0)
+        stuck = (explorers_length > 0) & (self.tally.times > STUCK_AFTER + 5 * explorers_length)
+        return (self.tally.times + 1 >= self.patience) | stuck & (world.senses.horizon is None) & (
+            world.discount == 1
+        )
+
+    def after(self, step: Step, whole: Array, ended: Array) -> "Lanes":
+        """These lanes one step on. `whole` episodes ended by themselves or by the discount."""
+        tally, patience = self.tally.after(step, whole, ended), jnp.where(ended, jnp.inf, self.patience)
+        return Lanes(step.state, tally, patience)
 
 
 class Outcomes(NamedTuple):
@@ -148,7 +155,7 @@ def collect_steps(
     # Twins run as further lanes of one step, so that the simulator is compiled once.
     twinned = np.arange(shape.explorers if shape.mirrored else shape.lanes, shape.lanes)
     sources = np.concatenate([np.arange(shape.lanes), twinned])
-    signs = np.where(np.arange(len(sources)) < shape.lanes, 1, -1)[:, None]
+    signs = jnp.where(np.arange(len(sources)) < shape.lanes, 1, -1)[:, None]
 
     def advance(lanes: Lanes, draws: Draws) -> tuple[Lanes, Batch]:
         times = lanes.tally.times
@@ -167,7 +174,8 @@ def collect_steps(
 
         step, own = rows_of((step, outcomes), np.s_[: shape.lanes])
         whole = step.terminated | (draws.restarts < restart_chances(world, shape))
-        lanes, ended = lanes.after(step, whole, cut=whole)
+        ended = whole | lanes.overdue(world, shape)
+        lanes = lanes.after(step, whole, ended)
         return lanes, Batch(
             views, actions, ended, own, rows_of(outcomes, np.s_[shape.lanes :]) if twinned.size else None
         )

@@ -35,6 +35,13 @@ class Leaf:
     sizes: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
 
+    def holds(self, values: Array) -> Array:
+        """For each of a batch of values: whether it is finite and, for categories, one of them."""
+        rows = values.reshape(len(values), -1)
+        if not self.sizes:
+            return jnp.isfinite(rows).all(axis=-1)
+        return ((rows >= np.array(self.starts)) & (rows < np.add(self.starts, self.sizes))).all(axis=-1)
+
     def encode(self, value: Array) -> Array:
         flat = jnp.ravel(value)
         if not self.sizes:
@@ -71,6 +78,12 @@ class Senses(eqx.Module):
             features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=view.time / self.horizon)
         return features, valid
 
+    def fits(self, other: "Senses") -> bool:
+        def form(senses: Senses) -> tuple:
+            return [(leaf.shape, leaf.sizes) for leaf in senses.leaves], senses.actions, senses.horizon
+
+        return form(self) == form(other)
+
     def checked(self, observation: Any) -> Any:
         """A user's observation as the simulator would give it, if it has the right form."""
         paths = {leaf.path for leaf in self.leaves}  # A list at one of these is an array, not a branch.
@@ -85,9 +98,9 @@ class Senses(eqx.Module):
             ]
         except (TypeError, ValueError):
             values = []
-        if len(values) != len(self.leaves):
+        if len(values) != len(self.leaves) or not all(np.isfinite(value).all() for value in values):
             expected = ", ".join(f"{leaf.path or 'an array'} of shape {leaf.shape}" for leaf in self.leaves)
-            raise InputError(f"An observation holds {expected}, but got {observation!r}")
+            raise InputError(f"An observation holds {expected}, all finite, but got {observation!r}")
         return values
 
 

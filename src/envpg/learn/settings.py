@@ -1,5 +1,6 @@
 """Settings of the `learn` and `paper` methods, and what their defaults come to on a problem."""
 
+import warnings
 from dataclasses import dataclass
 
 from envpg.core.findings import Perturb
@@ -14,11 +15,13 @@ from envpg.learn.estimators import ESTIMATORS, EstimatorName
 from envpg.learn.iteration import Recipe
 from envpg.learn.ppo import PPO
 from envpg.learn.world import World
+from envpg.limits import MIN_STEPS
 from envpg.search.annealing import PAPER_ANNEALING, Annealing
 from envpg.search.race import Heat
 
 # Algorithm 1 looks one step ahead, which suits episodes up to about this long.
 SHORT = 25
+ENOUGH_HEATS = 8
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Learn:
     def __post_init__(self) -> None:
         if self.estimator not in ESTIMATORS:
             raise InputError(f"estimator must be one of {list(ESTIMATORS)}, got {self.estimator!r}")
+        if self.search and self.annealing:
+            raise InputError("annealing is for a run from one start: leave it out, or set search=False")
         if self.perturb not in (None, "step", "episode"):
             raise InputError(f'perturb must be "step", "episode" or None, got {self.perturb!r}')
         if not isinstance(self.algorithm, ActorCritic | PPO | None):
@@ -43,14 +48,14 @@ class Learn:
 
     def searches(self, problem: Problem) -> bool:
         has_points = any(isinstance(kind, Points) for kind in problem.design.values())
-        return has_points if self.search is None else self.search
+        return has_points and self.annealing is None if self.search is None else self.search
 
     def default_steps(self, problem: Problem) -> int:
         if self.searches(problem):
             return 25_000_000
         return 2_000_000 if self.estimator == "slope" else 1_000_000
 
-    def recipe(self, world: World, safe: Perturb, steps: int, racing: bool = False) -> Recipe:
+    def recipe(self, world: World, safe: Perturb, steps: int) -> Recipe:
         actions, perturb = world.senses.actions, self.perturb or safe
         one_choice = isinstance(actions, Choices) and actions.shape == ()
         # Without a discount or a horizon, a simulator in JAX is most often a short routing task.
@@ -62,18 +67,34 @@ class Learn:
             raise InputError(
                 "PPO's networks do not see the design: the slope and the score term need ActorCritic"
             )
-        # A race is many short runs, and needs more iterations in all than one long one.
-        mirrored = self.mirrored and world.engine.copyable and perturb == "step"
-        shape = algorithm.shape(world, steps // 8 if racing else steps, mirrored, perturb)
+        if perturb == "episode" and (self.estimator != "residual" or self.score_term):
+            raise InputError(
+                "This simulator is perturbed per episode, so no per-step estimator applies: use the default"
+            )
+        free = bool(world.space.extent.any())  # With nothing to design, no step is spent on a gradient.
+        mirrored = self.mirrored and free and world.engine.copyable and perturb == "step"
+        shape = algorithm.shape(world, steps, mirrored, perturb)
         if shape.steps > steps or (perturb == "episode" and shape.lanes % 2):
             raise InputError(f"A batch must fit the budget, and have an even number of lanes, got {shape}")
         return Recipe(algorithm, shape, perturb, self.estimator, self.score_term)
 
-    def heats(self, problem: Problem, world: World, recipe: Recipe, steps: int) -> list[Heat]:
-        longest = longest_episode(world)
-        least_scoring = 0 if longest == float("inf") else 20 * int(longest)
-        racing = racing_heats(steps, recipe.shape, least_scoring) if self.searches(problem) else []
-        return racing or single_heats(steps, recipe.shape, self.annealing or descent(recipe))
+    def plan(self, problem: Problem, world: World, safe: Perturb, steps: int) -> tuple[Recipe, list[Heat]]:
+        """How to spend the steps: on a race, with batches small enough to allow one, or on one start."""
+        if self.searches(problem):
+            longest = longest_episode(world)
+            least_scoring = 0 if longest == float("inf") else 20 * int(longest)
+            for runs in (8, 32, 128, 512):
+                recipe = self.recipe(world, safe, max(steps // runs, MIN_STEPS))
+                heats = racing_heats(steps, recipe.shape, least_scoring)
+                if len(heats) >= ENOUGH_HEATS:
+                    break
+            if heats:
+                return recipe, heats
+            warnings.warn(
+                f"{steps:,} steps allow no global search, only one start: raise steps", stacklevel=6
+            )
+        recipe = self.recipe(world, safe, steps)
+        return recipe, single_heats(steps, recipe.shape, self.annealing or descent(recipe))
 
 
 PAPER = Learn(

@@ -54,9 +54,9 @@ class World(eqx.Module):
         return World(engine, senses, problem.space, np.array(problem.objective.discount, float), build_cost)
 
     @contextmanager
-    def opened(self, lanes: int) -> Iterator["World"]:
+    def opened(self, lanes: int, steps_so_far: int = 0) -> Iterator["World"]:
         """This world, ready to step so many lanes."""
-        with self.engine.opened(lanes) as engine:
+        with self.engine.opened(lanes, steps_so_far) as engine:
             yield replace(self, engine=engine)
 
     @property

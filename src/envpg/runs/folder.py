@@ -1,7 +1,7 @@
 """Claiming a folder for a run, so that no result is lost and nothing is overwritten by accident."""
 
 import csv
-import shutil
+import json
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -31,17 +31,30 @@ def writing(folder: Path, names: Iterable[str], force: bool, inputs: Iterable[Pa
     try:
         yield draft
         _refuse_clashes(targets, force, inputs)  # Another run may have finished in the meantime.
-    except BaseException:
-        shutil.rmtree(draft)
-        if created and not any(folder.iterdir()):
-            folder.rmdir()
+    except BaseException as error:
+        if any(draft.iterdir()):
+            error.add_note(f"What had been written is kept in {draft}")
+        else:
+            draft.rmdir()
+            if created and not any(folder.iterdir()):
+                folder.rmdir()
         raise
-    for target in reversed(targets):
-        target.unlink(missing_ok=True)
+    for name in (RESULT, *_former_files(folder)) if (draft / RESULT).exists() else ():
+        if not any(source.resolve() == (folder / name).resolve() for source in inputs):
+            (folder / name).unlink(missing_ok=True)
     for target in targets:
         if (draft / target.name).exists():
             (draft / target.name).replace(target)
-    shutil.rmtree(draft)
+    draft.rmdir()
+
+
+def _former_files(folder: Path) -> list[str]:
+    """The files that the run in this folder says are its own."""
+    try:
+        listed = json.loads((folder / RESULT).read_text(encoding="utf-8"))["files"]
+        return [path.name for path in folder.iterdir() if path.name in listed and path.is_file()]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
 
 
 def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:

@@ -29,7 +29,7 @@ class WaitingPolicy(Policy):
 
     def act(self, observation: Any, time: Array | None) -> Array:
         raise InputError(
-            "This policy uses its simulator's valid_actions or action_features: open it with load(folder, problem)"
+            "This policy needs its simulator's mask or features: open it with load(folder, problem)"
         )
 
 

@@ -25,7 +25,7 @@ Status = Literal["solved", "no finite cost", "failed"]
 
 
 class Record(NamedTuple):
-    """The best candidate at one moment of a solve."""
+    """The best candidate in one situation of a solve."""
 
     progress: float  # from 0 to 1
     simulator_steps: int
@@ -97,6 +97,7 @@ def write_solution(solution: Solution, folder: Path, **details: Any) -> dict[str
         "simulator_steps": solution.simulator_steps,
         "seconds": solution.seconds,
         "versions": {package: version(package) for package in ("envpg", "jax", "numpy")},
+        "files": sorted(path.name for path in folder.iterdir()),
         **details,
     }
     (folder / RESULT).write_text(json.dumps(result, indent=2) + "\n", encoding="utf-8")
@@ -109,6 +110,8 @@ def load(folder: str | Path, problem: Problem | None = None) -> Solution:
     `problem` is needed only to call a policy whose simulator has `valid_actions` or `action_features`.
     """
     folder = Path(folder)
+    if not (folder / RESULT).is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {RESULT}")
     try:
         result = json.loads((folder / RESULT).read_text(encoding="utf-8"))
         if result["format"] != FORMAT:

@@ -10,6 +10,7 @@ from jaxtyping import Array
 _ADAM = optax.scale_by_adam(b1=0.7, b2=0.95, eps=1e-30)
 # A gradient past this many times its usual size comes from a cliff, and says little of what lies beyond.
 CLIP = 4.0
+LONGEST_STEP = 0.1
 
 
 class Knobs(NamedTuple):
@@ -63,14 +64,23 @@ class Walk(NamedTuple):
     unit: Array
     moments: Any
     gradient_norm: Array
+    owed: Array  # the rates of iterations that had no gradient
 
     @staticmethod
     def begin(unit: Array) -> "Walk":
-        return Walk(unit, _ADAM.init(unit), jnp.zeros((), unit.dtype))
+        zero = jnp.zeros((), unit.dtype)
+        return Walk(unit, _ADAM.init(unit), zero, zero)
 
     def step(self, gradient: Array, rate: Array, extent: Array) -> "Walk":
         norm = jnp.linalg.norm(gradient)
         usual = jnp.sqrt(self.moments.nu.sum() / (1 - 0.95 ** jnp.maximum(self.moments.count, 1)))
         clipped = gradient * jnp.where((usual > 0) & (norm > CLIP * usual), CLIP * usual / norm, 1.0)
         direction, moments = _ADAM.update(clipped, self.moments)
-        return Walk(jax.lax.clamp(0.0 * extent, self.unit - rate * direction, extent), moments, norm)
+        rate = jnp.minimum(rate + self.owed, jnp.maximum(rate, LONGEST_STEP))
+        return Walk(
+            jax.lax.clamp(0.0 * extent, self.unit - rate * direction, extent), moments, norm, 0 * norm
+        )
+
+    def waited(self, rate: Array) -> "Walk":
+        """Without a gradient. The next step makes up for it, so that rare gradients still cross the box."""
+        return self._replace(owed=self.owed + rate)

@@ -44,9 +44,10 @@ class Runner(NamedTuple):
 
 
 class LocalMethod(Protocol):
-    """What the search needs of a method. Calls may come from several threads at once."""
+    """What the search needs of a method."""
 
     heats: list[Heat]
+    concurrent: bool  # whether runs may come from several threads at once
 
     def start(self, unit: Floats, seed: int) -> Any:
         """The state of a new search."""
