@@ -54,7 +54,7 @@ def timed(function, designs):
 
 def main():
     designs = np.random.default_rng(0).uniform((3, 3), (7.5, 5.5), (20, 5, 2))
-    print("kappa  first call s  envpg ms  oracle ms  ratio  largest difference in gradient")
+    print("kappa  first call s  call ms  in a solve ms  oracle ms  ratios  largest difference")
     for reliability in RELIABILITIES:
         site = paper_site(reliability)
         problem, centre = relay_problem(site), origin(site)
@@ -66,8 +66,13 @@ def main():
         exact, fast = timed(ours, list(designs) * 20)
         differenced, slow = timed(lambda relays, site=site: oracle(site, relays), designs)
         error = max(abs(a[1]["relays"] - b[1]).max() for a, b in zip(exact, differenced, strict=False))
-        times = f"{first:13.2f} {fast * 1e3:9.3f} {slow * 1e3:10.1f}"
-        print(f"{reliability:5} {times} {slow / fast:6.0f}  {error:.1e}")
+        # Inside a solve, one evaluation follows another without returning to Python.
+        knobs = envpg.Knobs(temperature=0.012, spread=1, design_rate=0.004, network_rate=1)
+        steady = envpg.Oracle(envpg.Annealing(knobs, knobs), iterations=20_000)
+        solves = [envpg.solve(relay_problem(site, start), steady) for start in designs[:3]]
+        inner = np.mean([solution.seconds for solution in solves[1:]]) / steady.iterations
+        times = f"{first:13.2f} {fast * 1e3:8.3f} {inner * 1e3:14.3f} {slow * 1e3:10.1f}"
+        print(f"{reliability:5} {times} {slow / fast:4.0f} {slow / inner:3.0f}  {error:.1e}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Public names that are imported on first use, so that the command line starts without JAX."""
 
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -12,6 +13,7 @@ def exports_of(package: str) -> tuple[Callable[[str], Any], Callable[[], list[st
     def names() -> list[str]:
         return list(import_module(f"{package}.api").__all__)
 
+    @cache
     def lookup(name: str) -> Any:
         if name == "__all__":
             return names()

@@ -5,40 +5,23 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import numpy as np
 
-from envpg.core.external import SimulatorFault
-from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
 from envpg.core.space import as_numpy
-from envpg.driver.evaluate import evaluate, has_exact_answers
+from envpg.driver.jobs import Settings, job_for, named_settings
 from envpg.driver.progress import progress_bar
-from envpg.driver.sampled import Evaluation, evaluation_steps, sampled_cost, sound_world
-from envpg.errors import InputError, SolveError
-from envpg.exact.method import Exact, ExactSearch
-from envpg.exact.oracle import Oracle, OracleDescent
-from envpg.learn.method import learning
-from envpg.learn.settings import PAPER, Learn
-from envpg.limits import MIN_STEPS, check_whole
+from envpg.driver.sampled import Evaluation
+from envpg.errors import SolveError
+from envpg.learn.settings import Learn
+from envpg.limits import check_whole
 from envpg.runs.solution import History, Record, Solution, Status
-from envpg.search.race import LocalMethod, Race, Standings
-
-Settings = Exact | Learn | Oracle
-METHODS: dict[str, Settings] = {"exact": Exact(), "learn": Learn(), "paper": PAPER, "oracle": Oracle()}
+from envpg.search.race import Race, Standings
 
 # A number this close to a bound, as a share of its range, is reported as on it: a learner never quite rests.
 BOUND_TOLERANCE = 2e-3
-
-
-class _Job(NamedTuple):
-    """A method at work on a problem."""
-
-    local: LocalMethod
-    measure: Callable[[Floats, Policy, int], Evaluation]
-    steps_so_far: int = 0
 
 
 def solve(
@@ -56,8 +39,7 @@ def solve(
     there is a model. `steps` caps all simulator steps. `callback` gets each record of the history.
     """
     began = time.perf_counter()
-    settings = _settings(problem, method)
-    name = "paper" if settings == PAPER else type(settings).__name__.lower()
+    name, settings = named_settings(problem, method)
     check_whole("seed", seed, 0)
     records: list[Record] = []
 
@@ -76,15 +58,13 @@ def solve(
             history=History.of(records),
         )
 
-    # Compiled code releases the interpreter, and small programs fill cores better side by side.
     with (
         progress_bar(name, progress) as show,
-        _job(problem, settings, steps, seed) as job,
+        job_for(problem, settings, steps, seed) as job,
         _threads() as threads,
     ):
-        race = Race(
-            job.local, problem.design, problem.space, seed, threads.map if job.local.concurrent else map
-        )
+        spread = threads.map if job.local.concurrent else map
+        race = Race(job.local, problem.design, problem.space, seed, spread)
         standings = Standings(steps=job.steps_so_far)
         try:
             while standings.heats_run < len(job.local.heats):
@@ -103,54 +83,9 @@ def solve(
     return solution("solved" if np.isfinite(evaluation.cost) else "no finite cost", policy, evaluation)
 
 
-def _settings(problem: Problem, method: str | Settings | None) -> Settings:
-    if method is None:
-        method = "exact" if has_exact_answers(problem) else "learn"
-    if isinstance(method, Settings):
-        return method
-    if not isinstance(method, str) or method not in METHODS:
-        raise InputError(
-            f"method must be one of {list(METHODS)}, or settings such as Learn(PPO()), got {method!r}"
-        )
-    return METHODS[method]
-
-
-@contextmanager
-def _job(problem: Problem, settings: Settings, steps: int | None, seed: int) -> Iterator[_Job]:
-    def exactly(unit: Floats, policy: Policy, steps_so_far: int) -> Evaluation:
-        return evaluate(problem, problem.space.from_unit(unit), policy)
-
-    if not isinstance(settings, Learn):
-        yield _Job(
-            ExactSearch(settings, problem)
-            if isinstance(settings, Exact)
-            else OracleDescent(settings, problem),
-            exactly,
-        )
-        return
-
-    steps = settings.default_steps(problem) if steps is None else steps
-    check_whole("steps", steps, MIN_STEPS)
-    world, check = sound_world(problem)
-    kept = 0 if has_exact_answers(problem) else evaluation_steps(world, steps)
-
-    def by_sampling(unit: Floats, policy: Policy, steps_so_far: int) -> Evaluation:
-        evaluation = sampled_cost(world, unit, policy, kept, seed, steps_so_far)
-        if evaluation.cost == np.inf:
-            what = "still has episodes that do not end: raise steps, or use Discounted or FiniteHorizon"
-            raise SimulatorFault(what, problem.space.from_unit(unit)).at_step(
-                steps_so_far + evaluation.simulator_steps
-            )
-        return evaluation
-
-    left = steps - kept - check.simulator_steps
-    recipe, heats = settings.plan(problem, world, check.perturb, left)
-    with learning(world, recipe, heats, check.simulator_steps) as learner:
-        yield _Job(learner, by_sampling if kept else exactly, check.simulator_steps)
-
-
 @contextmanager
 def _threads() -> Iterator[ThreadPoolExecutor]:
+    """Compiled code releases the interpreter, and small programs fill cores best side by side."""
     threads = ThreadPoolExecutor(os.cpu_count())
     try:
         yield threads

@@ -1,6 +1,7 @@
 """Questions that a user may ask of a known model. Each runs in float64 and answers in NumPy."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
@@ -48,6 +49,26 @@ class Optimum(NamedTuple):
     def greedy(self) -> TablePolicy:
         """The likeliest action in each state."""
         return TablePolicy(self.policy.argmax(axis=-1))
+
+
+def lean_jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`eqx.filter_jit` for array results, without the bookkeeping that outweighs a small model's work."""
+
+    @partial(jax.jit, static_argnums=(0, 1))
+    def compiled(structure: Any, fixed: tuple, *arrays: Array) -> Any:
+        rest = iter(arrays)
+        return function(
+            *jax.tree.unflatten(structure, [next(rest) if leaf is None else leaf for leaf in fixed])
+        )
+
+    def call(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        fixed = tuple(None if isinstance(leaf, np.ndarray | jax.Array) else leaf for leaf in leaves)
+        return compiled(
+            structure, fixed, *(leaf for leaf, kept in zip(leaves, fixed, strict=True) if kept is None)
+        )
+
+    return call
 
 
 def value_and_grad(
@@ -192,7 +213,7 @@ def _masks(known: KnownProblem, design: Design) -> tuple[Array, Array]:
     return known.model.valid(design), known.model.terminal(design)
 
 
-@eqx.filter_jit
+@lean_jit
 def _cost_and_gradient(known: KnownProblem, design: Design, softness: Softness) -> Array:
     analysis = known.optimal(design, softness)
     # One array, since on a small model fetching a result takes as long as computing it.

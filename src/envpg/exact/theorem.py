@@ -55,7 +55,9 @@ class KnownProblem(NamedTuple):
             )
         discount = float(problem.objective.discount)
         with jax.enable_x64(True):
-            model, build_cost = problem.dynamics.prepared(design), problem.prepared_build_cost(design)
+            # Equinox takes longer to bind a method than a small model takes to solve.
+            model = type(problem.dynamics).prepared(problem.dynamics, design)
+            build_cost = problem.prepared_build_cost(design)
         return KnownProblem(
             model, build_cost, discount if discount == 1 else np.array(discount), discount == 1
         )
