@@ -18,11 +18,11 @@ import envpg
 from envpg.paper.experiment import paper_site
 from envpg.relay import relay_problem
 
-BUDGETS = 250_000, 500_000, 1_000_000
+BUDGETS = 125_000, 250_000, 500_000
 RELIABILITIES = 1.0, 0.9
 # Factors on our own perturbation and design step.
 GRID = (1, 1), (3, 1), (1, 0.5), (1, 2)
-TUNED = 1, 1
+TUNED = 1, 0.5
 
 
 class Conditioned(eqx.Module, envpg.Simulator):

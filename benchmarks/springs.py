@@ -14,11 +14,11 @@ from spring_chain import problem
 
 import envpg
 
-BUDGETS = 31_250, 62_500, 125_000, 250_000, 500_000, 1_000_000
+BUDGETS = 31_250, 62_500, 125_000, 250_000, 500_000
 # The per-episode baseline: its first perturbation, first design step, share of greedy lanes, and lanes.
 GRID = [(spread, rate, 0, lanes) for spread, rate in ((0.02, 0.03), (0.05, 0.05)) for lanes in (8, None, 64)]
 GRID += [(0.02, 0.08, 0, None), (0.1, 0.08, 0.5, None)]
-TUNED = 0.02, 0.03, 0, None
+TUNED = 0.05, 0.05, 0, 64
 TRIAL_STEPS = 20_000
 
 
