@@ -25,17 +25,13 @@ def descent(recipe: Recipe) -> Annealing:
     """The schedule of a run from one start.
 
     Twins cancel all noise but the design's own effect, so their perturbation can be small. A lone
-    step needs a wide one to be heard, and pays for it with some smoothing. It also waits
-    longer: until the policy can use a design, the build cost is the only clear signal, and would
-    drive the design to where no good policy is left to find.
+    step needs a wide one to be heard, and pays for it with some smoothing.
     """
     lone = recipe.perturb == "step" and not recipe.shape.mirrored
     first_spread, last_spread = (0.15, 0.05) if lone else (0.05, 0.01)
     last_rate = 3e-3 if isinstance(recipe.algorithm, PPO) else 1e-3  # PPO has far fewer iterations.
     return Annealing(
-        Knobs(0.2, first_spread, 0.03, 1e-2),
-        Knobs(0.01, last_spread, 1e-3, last_rate),
-        warm_up=0.4 if lone else 0.05,
+        Knobs(0.2, first_spread, 0.03, 1e-2), Knobs(0.01, last_spread, 1e-3, last_rate), warm_up=0.05
     )
 
 

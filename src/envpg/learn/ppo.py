@@ -83,9 +83,9 @@ class PPO:
             useful = world.space.extent.any() and not isinstance(world.senses.actions, Choices)
             share = useful * (0.25 if perturb == "step" else 0.5)
         greedy = 2 * round(share * lanes / 2)
-        length = self.length or max(1, 2**power // lanes)
-        # Lone steps are perturbed widely, which would only disturb the lanes that train the policy.
-        return Shape(lanes, lanes - greedy if greedy else 0, length, mirrored, steady_explorers=not mirrored)
+        return Shape(
+            lanes, lanes - greedy if greedy else 0, self.length or max(1, 2**power // lanes), mirrored
+        )
 
     def untrained(self, world: World, rng: np.random.Generator) -> "_Agent":
         per_row = world.senses.actions.outputs // world.input_shape().shape[0]

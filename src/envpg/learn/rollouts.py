@@ -34,7 +34,6 @@ class Shape(NamedTuple):
     explorers: int  # so many first lanes act more noisily than the rest, and give no design gradient
     length: int
     mirrored: bool  # whether the other lanes take each step twice
-    steady_explorers: bool = False  # whether explorers are spared the perturbation
 
     @property
     def rows(self) -> int:
@@ -156,8 +155,7 @@ def collect_steps(
     # Twins run as further lanes of one step, so that the simulator is compiled once.
     twinned = np.arange(shape.explorers if shape.mirrored else shape.lanes, shape.lanes)
     sources = np.concatenate([np.arange(shape.lanes), twinned])
-    nudged = sources >= shape.steady_explorers * shape.explorers
-    signs = jnp.where(np.arange(len(sources)) < shape.lanes, 1 * nudged, -1)[:, None]
+    signs = jnp.where(np.arange(len(sources)) < shape.lanes, 1, -1)[:, None]
 
     def advance(lanes: Lanes, draws: Draws) -> tuple[Lanes, Batch]:
         times = lanes.tally.times
