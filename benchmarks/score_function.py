@@ -43,8 +43,8 @@ class Conditioned(eqx.Module, envpg.Simulator):
     def observe(self, state, design):
         return state, design
 
-    def valid_actions(self, observation):
-        return self.inner.valid_actions(observation[0])
+    def valid_actions(self, observation, design):
+        return self.inner.valid_actions(observation[0], design)
 
     def action_features(self, observation, design):
         return self.inner.action_features(*observation)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
+from scipy import sparse
 
 import envpg
 from envpg.relay import Site, Users, origin, relay_problem
@@ -151,3 +152,52 @@ def cart():
     """T5: the best gain is 1, with action -x/2 and cost 80/31."""
     design = {"gain": envpg.Real(0.2, 3.0)}
     return envpg.Problem(design, Cart(), envpg.Discounted(0.9), lambda d: 18 / 31 * d["gain"] ** 2)
+
+
+def repair():
+    """T3b: fail with chance 0.1, repair with chance z; pay 1 while down and 0.4 z always."""
+
+    def tables(design):
+        z = design["z"]
+        return envpg.Tables(
+            successors=jnp.array([[[0, 1]], [[0, 1]]]),
+            probabilities=jnp.array([[[0.9, 0.1]], [[z, 1 - z]]]),
+            costs=jnp.array([[0.0], [1.0]]) + 0.4 * z,
+            start=jnp.array([1.0, 0.0]),
+            auxiliary_costs={"down": jnp.array([[0.0], [1.0]])},
+        )
+
+    return tabular(tables, envpg.AverageCost(), low=0.02)
+
+
+def single_queue(buffer=60):
+    """T4: M/M/1 with arrival rate 1, 4 for each customer present and 1 for each unit of service rate z."""
+    present = np.arange(buffer + 1)
+    successors = np.stack([np.minimum(present + 1, buffer), np.maximum(present - 1, 0), present], axis=-1)
+
+    def tables(design):
+        rates = jnp.array([1, design["z"], 6 - design["z"]])  # uniformised at 7
+        probabilities = jnp.broadcast_to(rates / 7, successors.shape)
+        return envpg.Tables(successors[:, None], probabilities[:, None], 4.0 * present[:, None], present == 0)
+
+    return tabular(tables, envpg.AverageCost(), low=1.2, high=6, build_cost=lambda design: design["z"])
+
+
+def fixed(tables, objective, **options):
+    """A plain MDP, with nothing to design."""
+    return envpg.Problem({}, envpg.TabularModel(lambda design: tables), objective, **options)
+
+
+def random_tables(seed, states, actions=3, outcomes=4):
+    rng = np.random.default_rng(seed)
+    shape = states, actions, outcomes
+    extra = {name: rng.random(shape[:2]) for name in ("wear", "noise")}
+    probabilities = rng.dirichlet(np.ones(outcomes), shape[:2])
+    return envpg.Tables(rng.integers(states, size=shape), probabilities, rng.random(shape[:2]), auxiliary_costs=extra)
+
+
+def pair_matrix(tables):
+    """The transitions as a sparse matrix with a row for each state and action."""
+    states, actions, outcomes = tables.successors.shape
+    places = np.arange(states * actions).repeat(outcomes), tables.successors.ravel()
+    return sparse.csr_array((tables.probabilities.ravel(), places), shape=(states * actions, states))

@@ -137,5 +137,5 @@ def test_sampled_evaluation_covers_the_exact_cost():
     sampled = envpg.Problem(model.design, model.dynamics.simulator(design), model.objective)
     exact = 1.0025 / (1 - 0.95 * 0.95)
     estimates = [envpg.evaluate(sampled, design, [0, 0], steps=50_000, seed=seed) for seed in range(60)]
-    assert sum(low < exact < high for _, (low, high), _ in estimates) >= 52
+    assert sum(low < exact < high for low, high in (estimate.cost_interval for estimate in estimates)) >= 52
     assert np.mean([estimate.cost for estimate in estimates]) == pytest.approx(exact, rel=0.005)

@@ -1,15 +1,17 @@
 """The public names."""
 
+from envpg.core.constraints import Constraint, ConstraintResult
 from envpg.core.findings import Check
 from envpg.core.model import Model
-from envpg.core.objectives import Discounted, FiniteHorizon, UntilTerminal
-from envpg.core.parameters import Points, Real
-from envpg.core.policy import Policy, TablePolicy
+from envpg.core.objectives import AverageCost, Discounted, FiniteHorizon, UntilTerminal
+from envpg.core.parameters import Choice, Integer, Points, Real
+from envpg.core.policy import Policy, RandomTablePolicy, TablePolicy
 from envpg.core.problem import Problem
 from envpg.core.sampling import draw
 from envpg.core.simulator import Simulator, Step
 from envpg.core.space import Design
-from envpg.core.tabular import Tables, TabularModel
+from envpg.core.tables import Tables
+from envpg.core.tabular import TabularModel
 from envpg.driver.check import check
 from envpg.driver.evaluate import ValueAndGrad, evaluate, value_and_grad
 from envpg.driver.sampled import Evaluation
@@ -29,7 +31,11 @@ __all__ = [
     "PPO",
     "ActorCritic",
     "Annealing",
+    "AverageCost",
     "Check",
+    "Choice",
+    "Constraint",
+    "ConstraintResult",
     "Design",
     "Discounted",
     "Evaluation",
@@ -38,6 +44,7 @@ __all__ = [
     "GymSimulator",
     "History",
     "InputError",
+    "Integer",
     "Knobs",
     "Learn",
     "Model",
@@ -45,6 +52,7 @@ __all__ = [
     "Points",
     "Policy",
     "Problem",
+    "RandomTablePolicy",
     "Real",
     "Record",
     "Simulator",

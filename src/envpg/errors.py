@@ -1,7 +1,9 @@
 """The errors that envpg raises on purpose."""
 
+import difflib
 import sysconfig
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,12 @@ class SolveError(RuntimeError):
 
     solution: Any = None
     step: int = 0  # how many simulator steps had been taken
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """Words that end a message about an unknown name."""
+    nearest = difflib.get_close_matches(str(name), list(known), n=1, cutoff=0)
+    return f": did you mean {nearest[0]!r}?" if nearest else ": there are none"
 
 
 def users_line(error: BaseException) -> str:

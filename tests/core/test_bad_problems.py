@@ -25,7 +25,7 @@ GOOD = envpg.Tables(
         ({"successors": np.zeros((2, 1, 2))}, "successors must be integers"),
         ({"costs": np.array([[np.nan], [0]])}, "state 0, action 0 has a cost that is not finite"),
         ({"costs": np.ones(2)}, r"costs has shape \(2,\)"),
-        ({"valid": np.array([[False], [True]])}, "State 0 has no valid action"),
+        ({"valid": np.array([[False], [True]])}, "state 0 has no valid action"),
         ({"start": np.ones(2)}, "start must hold probabilities"),
         ({"terminal": None}, "no policy leads from state 0 to a terminal state"),
     ],
@@ -147,7 +147,7 @@ class Corridor(envpg.Simulator):
     def step(self, state, action, design, key):
         return envpg.Step(state + 1, design["z"] + action + self.noise(), state == 3)
 
-    def valid_actions(self, observation):
+    def valid_actions(self, observation, design):
         return jnp.array([observation < self.open_cells, observation == 0])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Space
 
 from envpg.core.findings import Check
+from envpg.core.layout import Layout
 from envpg.core.objectives import Objective
 from envpg.core.parameters import Real, describe
 from envpg.errors import SolveError
@@ -17,13 +18,22 @@ MASK = "action_mask"
 # Some environments write "no bound" as the largest float.
 UNBOUNDED = 1e30
 NOT_FINITE = "gave NaN or infinity: guard it, or narrow the bounds"
+ENDED = "terminated an episode, but under AverageCost nothing ends: use UntilTerminal, or let it go on"
+
+
+class Task(NamedTuple):
+    """What a pool must know of the problem."""
+
+    layout: Layout
+    objective: Objective
+    auxiliary: tuple[str, ...] = ()  # the auxiliary costs to report
 
 
 class Orders(NamedTuple):
     """What some of a pool's copies are to do. Every array has a row for each."""
 
     copies: np.ndarray
-    designs: Mapping[str, np.ndarray]
+    numbers: np.ndarray  # of the designs
     values: np.ndarray  # seeds for a reset, actions for a step
 
 
@@ -34,7 +44,7 @@ class Pool(Protocol):
         """The first observations."""
 
     def step(self, orders: Orders) -> np.ndarray:
-        """For each copy: the cost, whether it terminated, and the next observation."""
+        """For each copy: the cost, whether it terminated, the auxiliary costs and the next observation."""
 
     def close(self) -> None: ...
 
@@ -46,7 +56,7 @@ class ExternalSimulator(ABC):
         """The observation space and the action space."""
 
     @abstractmethod
-    def pool(self, copies: int, objective: Objective) -> Pool: ...
+    def pool(self, copies: int, task: Task) -> Pool: ...
 
     @abstractmethod
     def inspected(

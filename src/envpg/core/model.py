@@ -1,12 +1,15 @@
 """Dynamics that are known."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int
 
 from envpg.core.simulator import Simulator
-from envpg.core.space import Design
+from envpg.core.space import Chosen, Design
+from envpg.core.transitions import Transitions
+from envpg.errors import InputError
 
 
 class Model(eqx.Module):
@@ -31,11 +34,11 @@ class Model(eqx.Module):
 
     @abstractmethod
     def valid(self, design: Design) -> Bool[Array, "state action"]:
-        """Which actions may be taken. The values in `design` must not change the answer."""
+        """Which actions may be taken. No `Real` parameter may change the answer."""
 
     @abstractmethod
     def terminal(self, design: Design) -> Bool[Array, " state"]:
-        """Where episodes end. The values in `design` must not change the answer."""
+        """Where episodes end. No `Real` parameter may change the answer."""
 
     @abstractmethod
     def simulator(self, design: Design) -> Simulator:
@@ -52,6 +55,23 @@ class Model(eqx.Module):
         """An action for each state that terminates under every design; None has one searched for."""
         return None
 
+    def auxiliary_costs(self, step_design: Design) -> Mapping[str, Float[Array, "state action"]]:
+        """Further expected costs of one step, by name, whose totals a `Constraint` may bound."""
+        return {}
+
+    def transitions(self, design: Design) -> Transitions | None:
+        """The outcomes as a table, if there is one: a policy's own rows are swept much faster than all."""
+        return None
+
     def prepared(self, design: Design) -> "Model":
-        """This model, checked at an example design and fit to compile. It is called before every solve."""
+        """This model, fit to compile for designs shaped like this one. It is called before every solve."""
+        if any(isinstance(value, Chosen) for value in design.values()):
+            raise InputError("A subclass of Model takes a Choice of numbers only: number the options")
         return self
+
+    def faulty(self, design: Design) -> Bool[Array, ""] | bool:
+        """Whether `verify` would raise, as compiled code can tell."""
+        return False
+
+    def verify(self, design: Design) -> None:
+        """Raise an `InputError` that names what is wrong with the model at this design, if anything is."""

@@ -44,4 +44,12 @@ class FiniteHorizon:
             raise InputError(f"The discount must lie in [0, 1], got {self.discount!r}")
 
 
-Objective = Discounted | UntilTerminal | FiniteHorizon
+@dataclass(frozen=True)
+class AverageCost:
+    """The long-run cost per step of a system that never ends. A build cost is then a cost per step too."""
+
+    discount: ClassVar[float] = 1.0
+    horizon: ClassVar[None] = None
+
+
+Objective = Discounted | UntilTerminal | FiniteHorizon | AverageCost

@@ -1,6 +1,7 @@
 """The kinds of design parameter."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Real as Number
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,17 @@ from envpg.limits import is_whole
 
 Floats = NDArray[np.float64]
 
+# A learner holds designs in float32, which must tell each whole number from the next.
+LARGEST_INTEGER = 1_000_000
+
 
 class Real:
     """A number, or an array of `shape`, between `low` and `high`. Equal bounds hold it fixed.
 
     The first local search begins at `start`, or else midway between the bounds.
     """
+
+    discrete = False
 
     def __init__(
         self,
@@ -49,6 +55,18 @@ class Real:
 
     def contains(self, value: Floats) -> bool:
         return bool(((self.low <= value) & (value <= self.high)).all())
+
+    def numbers(self, name: str, value: Any) -> Floats:
+        """A user's value as solvers hold it, if it is legal."""
+        try:
+            numbers = np.asarray(value, dtype=float)
+        except (TypeError, ValueError):
+            raise InputError(f"{name!r} must be numbers, got {value!r}") from None
+        if numbers.shape != self.shape:
+            raise InputError(f"{name!r} must have shape {self.shape}, got {numbers.shape}")
+        if not self.contains(numbers):
+            raise InputError(f"{name}={numbers.tolist()} lies outside {self}")
+        return numbers
 
     def sample(self, rng: np.random.Generator) -> Floats:
         return np.asarray(rng.uniform(self.low, self.high))
@@ -99,6 +117,60 @@ class Points(Real):
     def first(self, rng: np.random.Generator) -> Floats:
         # Midway would stack every point on one spot.
         return self.sample(rng) if self.start is None else self.start
+
+
+class Integer(Real):
+    """A whole number, or an array of them, from `low` to `high` inclusive. It is fixed within an episode."""
+
+    discrete = True
+
+    def __init__(
+        self,
+        low: ArrayLike,
+        high: ArrayLike,
+        shape: int | tuple[int, ...] | None = None,
+        start: ArrayLike | None = None,
+    ) -> None:
+        super().__init__(low, high, shape, start)
+        bounds = np.array([self.low, self.high])
+        if (bounds % 1).any() or (abs(bounds) > LARGEST_INTEGER).any():
+            raise InputError(
+                f"An Integer's bounds are whole numbers within ±{LARGEST_INTEGER:,}, got {low!r} and {high!r}"
+            )
+
+    def __repr__(self) -> str:
+        return f"Integer(low={self.low.astype(int).tolist()}, high={self.high.astype(int).tolist()})"
+
+    def contains(self, value: Floats) -> bool:
+        return super().contains(value) and not (value % 1).any()
+
+    def sample(self, rng: np.random.Generator) -> Floats:
+        return np.asarray(rng.integers(self.low.astype(int), self.high.astype(int), endpoint=True), float)
+
+    def first(self, rng: np.random.Generator) -> Floats:
+        return np.floor(super().first(rng))
+
+
+class Choice(Integer):
+    """One of some `options`, all numbers or all text, in no order. Solvers hold its position among them."""
+
+    def __init__(self, options: Iterable[float] | Iterable[str], start: float | str | None = None) -> None:
+        given = list(options) if isinstance(options, Iterable) and not isinstance(options, str | set) else []
+        is_text = all(isinstance(option, str) for option in given)
+        if not given or not (is_text or all(isinstance(x, Number) and np.isfinite(float(x)) for x in given)):
+            raise InputError(f"A Choice needs a list of finite numbers, or a list of text, got {options!r}")
+        self.options = tuple(np.array(given).tolist())
+        if len(set(self.options)) < len(given):
+            raise InputError(f"A Choice must not repeat an option, got {given}")
+        super().__init__(0, len(given) - 1, start=0 if start is None else self.numbers("start", start))
+
+    def __repr__(self) -> str:
+        return f"Choice({list(self.options)})"
+
+    def numbers(self, name: str, value: Any) -> Floats:
+        if np.ndim(value) or value not in self.options:
+            raise InputError(f"{name}={value!r} is not one of {list(self.options)}")
+        return np.array(self.options.index(value), float)
 
 
 def describe(design: Mapping[str, Any]) -> str:

@@ -9,35 +9,91 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from envpg.core.sampling import quantile
 from envpg.errors import InputError
+from envpg.limits import is_whole
+
+Key = PRNGKeyArray | np.random.Generator
 
 
 class Policy(eqx.Module):
     @abstractmethod
-    def __call__(self, observation: Any, *, time: int | None = None, key: PRNGKeyArray | None = None) -> Any:
+    def __call__(self, observation: Any, *, time: int | None = None, key: Key | None = None) -> Any:
         """The action to take. `time` counts steps from 0; it and `key` are ignored where not needed."""
 
     @abstractmethod
-    def act(self, observation: Any, time: Array | None) -> Array:
-        """The same action, unchecked, for use inside compiled code."""
+    def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
+        """The same action, unchecked, for compiled code. `draws` holds a uniform number for each part."""
 
 
 class TablePolicy(Policy):
-    """One action for each state."""
+    """One action for each state or, if `timed`, for each time and state."""
 
     actions: np.ndarray
+    timed: bool = False
 
-    def __call__(self, observation: Any, *, time: int | None = None, key: PRNGKeyArray | None = None) -> Any:
-        state = np.asarray(observation)
-        if state.dtype.kind not in "iu" or ((state < 0) | (state >= len(self.actions))).any():
-            raise InputError(f"A state is an integer from 0 to {len(self.actions) - 1}, got {observation!r}")
-        return as_action(self.actions[state])
+    def __call__(self, observation: Any, *, time: int | None = None, key: Key | None = None) -> Any:
+        return as_action(_looked_up(self.actions, self.timed, observation, time))
 
-    def act(self, observation: Any, time: Array | None) -> Array:
-        return jnp.asarray(self.actions)[jax.tree.leaves(observation)[0]]
+    def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
+        return _row(self.actions, self.timed, observation, time)
+
+
+class RandomTablePolicy(Policy):
+    """The chance of each action in each state or, with a further first axis, at each time and state."""
+
+    chances: np.ndarray
+
+    @property
+    def timed(self) -> bool:
+        return self.chances.ndim == 3
+
+    def __call__(self, observation: Any, *, time: int | None = None, key: Key | None = None) -> Any:
+        totals = _looked_up(self.chances, self.timed, observation, time).cumsum(axis=-1)
+        shares = 1 - uniform_draws(key, totals.shape[:-1])
+        return as_action((totals < shares[..., None] * totals[..., -1:]).sum(axis=-1))
+
+    def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
+        return quantile(draws[0], _row(self.chances, self.timed, observation, time))
+
+
+def table_policy(chances: np.ndarray, negligible: float = 0.0) -> TablePolicy | RandomTablePolicy:
+    """The policy with these probabilities. It needs no key if all but one action are negligible."""
+    if (chances.sum(axis=-1) - chances.max(axis=-1) <= negligible).all():
+        return TablePolicy(chances.argmax(axis=-1), timed=chances.ndim == 3)
+    nowhere = ~chances.any(axis=-1, keepdims=True)  # In terminal states.
+    return RandomTablePolicy(chances + nowhere * (np.arange(chances.shape[-1]) == 0))
+
+
+def checked_time(time: Any, horizon: int) -> int:
+    if not (is_whole(time, 0) and time < horizon):
+        raise InputError(f"This policy needs the step's number, as time=0 to {horizon - 1}, got {time}")
+    return int(time)
+
+
+def uniform_draws(key: Key | None, shape: tuple[int, ...]) -> np.ndarray:
+    if isinstance(key, np.random.Generator):
+        return np.asarray(key.random(shape))
+    if not isinstance(key, jax.Array):
+        raise InputError(
+            "A constraint makes this policy randomised: give it key=, a NumPy Generator or a fresh JAX key"
+        )
+    return np.asarray(jax.random.uniform(key, shape), float)
 
 
 def as_action(action: Any) -> Any:
     """An action as environments expect it: an int for a single choice, and else a NumPy array."""
     action = np.array(action)
     return int(action) if action.ndim == 0 and action.dtype.kind == "i" else action
+
+
+def _looked_up(table: np.ndarray, timed: bool, observation: Any, time: int | None) -> np.ndarray:
+    table, state = table[checked_time(time, len(table))] if timed else table, np.asarray(observation)
+    if state.dtype.kind not in "iu" or ((state < 0) | (state >= len(table))).any():
+        raise InputError(f"A state is an integer from 0 to {len(table) - 1}, got {observation!r}")
+    return table[state]
+
+
+def _row(table: np.ndarray, timed: bool, observation: Any, time: Any) -> Array:
+    state = jax.tree.leaves(observation)[0]
+    return jnp.asarray(table)[(jnp.asarray(time, int), state) if timed else state]

@@ -1,14 +1,15 @@
 """A co-design problem."""
 
-import difflib
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from envpg.core.constraints import Constraint, Limits
 from envpg.core.external import ExternalSimulator
 from envpg.core.model import Model
 from envpg.core.objectives import Objective
@@ -16,10 +17,12 @@ from envpg.core.parameters import Floats, Real
 from envpg.core.simulator import Simulator
 from envpg.core.snapshot import Snapshot
 from envpg.core.space import Design, DesignSpace
-from envpg.errors import InputError
+from envpg.errors import InputError, suggestion
 
 # The quasi-Newton step keeps a square matrix of this side for each candidate.
 MAX_PARAMETERS = 2_000
+# Code in JAX is compiled once for each combination of options that are text.
+MAX_TEXT_COMBINATIONS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,15 +33,16 @@ class Problem:
     dynamics: Model | Simulator | ExternalSimulator
     objective: Objective
     build_cost: Callable[[Design], ArrayLike] | None = None
+    constraints: Mapping[str, Constraint] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.design, Mapping) or not self.design:
-            raise InputError('design must name at least one parameter, as in {"size": envpg.Real(0, 1)}')
+        if not isinstance(self.design, Mapping):
+            raise InputError('design must be a dict of parameters, as in {"size": envpg.Real(0, 1)}')
         for name, parameter in self.design.items():
             if not isinstance(parameter, Real):
                 raise InputError(f"design[{name!r}] must be a parameter such as envpg.Real(low, high)")
-        if not 0 < self.space.size <= MAX_PARAMETERS:
-            raise InputError(f"A design holds 1 to {MAX_PARAMETERS:,} numbers, got {self.space.size:,}")
+        if self.space.size > MAX_PARAMETERS:
+            raise InputError(f"A design holds at most {MAX_PARAMETERS:,} numbers, got {self.space.size:,}")
         if not isinstance(self.dynamics, Model | Simulator | ExternalSimulator):
             raise InputError(
                 "dynamics must be an instance of your envpg.Simulator or Model, as in Cart(); or "
@@ -46,37 +50,59 @@ class Problem:
             )
         if not isinstance(self.objective, Objective):
             raise InputError(
-                "objective must be envpg.Discounted(discount), UntilTerminal() or FiniteHorizon(horizon)"
+                "objective must be envpg.Discounted(discount), UntilTerminal(), FiniteHorizon(horizon) "
+                "or AverageCost()"
             )
         if not (self.build_cost is None or callable(self.build_cost)):
             raise InputError("build_cost must be a function of the design")
+        if not isinstance(self.constraints, Mapping) or not all(
+            isinstance(name, str) and isinstance(limit, Constraint)
+            for name, limit in self.constraints.items()
+        ):
+            raise InputError(
+                'constraints must be a dict, as in {"budget": envpg.Constraint(price, at_most=100)}'
+            )
+        texts = [len(slot.options) for slot in self.space.layout.slots if slot.is_text]
+        if math.prod(texts) > MAX_TEXT_COMBINATIONS:
+            raise InputError(
+                f"Choices of text allow {MAX_TEXT_COMBINATIONS} combinations, got {math.prod(texts):,}: "
+                "number the options, and look up their properties in arrays"
+            )
 
     @cached_property
     def space(self) -> DesignSpace:
         return DesignSpace(self.design)
 
-    def example_design(self) -> dict[str, Floats]:
-        """A legal design, at which to trace and check the user's functions."""
-        rng = np.random.default_rng(0)
-        return {name: np.asarray(parameter.first(rng)) for name, parameter in self.design.items()}
+    @property
+    def expected_constraints(self) -> dict[str, Constraint]:
+        return {name: limit for name, limit in self.constraints.items() if limit.is_expected}
 
-    def checked(self, design: Design) -> dict[str, Floats]:
-        """A user's design as arrays, if it is legal."""
+    @cached_property
+    def example(self) -> Floats:
+        """The numbers of a legal design, at which to trace and check the user's functions."""
+        rng = np.random.default_rng(0)
+        return self.space.flatten({name: parameter.first(rng) for name, parameter in self.design.items()})
+
+    def example_design(self) -> Design:
+        return self.space.decode(self.example)
+
+    def sampled(self) -> "Problem":
+        """The same problem with any model left behind for its simulator."""
+        if not isinstance(self.dynamics, Model):
+            return self
+        example = self.example_design()
+        return replace(self, dynamics=self.dynamics.prepared(example).simulator(example))
+
+    def checked(self, design: Design) -> Floats:
+        """The numbers of a user's design, if it is legal."""
         if not isinstance(design, Mapping):
             raise InputError(f"A design is a dict with the keys {list(self.design)}")
         for name in design.keys() - self.design.keys():
-            (nearest,) = difflib.get_close_matches(str(name), self.design, n=1, cutoff=0)
-            raise InputError(f"The problem has no parameter {name!r}: did you mean {nearest!r}?")
-        arrays = {}
-        for name, parameter in self.design.items():
-            if name not in design:
-                raise InputError(f"The design lacks a value for {name!r}")
-            arrays[name] = value = np.asarray(design[name], dtype=float)
-            if value.shape != parameter.shape:
-                raise InputError(f"{name!r} must have shape {parameter.shape}, got {value.shape}")
-            if not parameter.contains(value):
-                raise InputError(f"{name}={value.tolist()} lies outside {parameter}")
-        return arrays
+            raise InputError(f"The problem has no parameter {name!r}{suggestion(name, self.design)}")
+        for name in self.design.keys() - design.keys():
+            raise InputError(f"The design lacks a value for {name!r}")
+        numbers = {name: parameter.numbers(name, design[name]) for name, parameter in self.design.items()}
+        return self.space.flatten(numbers)
 
     def prepared_build_cost(self, design: Design) -> Callable[[Design], Array]:
         """The build cost, fit to compile for designs shaped like this one."""
@@ -86,6 +112,12 @@ class Problem:
         if getattr(snapshot.results, "shape", None) != ():
             raise InputError("build_cost must return one number: sum its parts")
         return snapshot
+
+    def prepared_limits(self, design: Design) -> Limits:
+        return Limits.of(self.constraints, design) if self.constraints else _NO_LIMITS
+
+
+_NO_LIMITS = Limits.of({}, {})
 
 
 def _free(design: Design) -> Array:

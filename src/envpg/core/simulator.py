@@ -10,11 +10,15 @@ from envpg.core.space import Design
 
 
 class Step(NamedTuple):
-    """What one action led to. `terminated` is a true ending, after which nothing more is paid."""
+    """What one action led to. `terminated` is a true ending, after which nothing more is paid.
+
+    `auxiliary_costs` are further numbers by name, whose expected totals a `Constraint` may bound.
+    """
 
     state: Any
     cost: Any
     terminated: Any = False
+    auxiliary_costs: Any = None
 
 
 class Simulator(ABC):
@@ -40,8 +44,11 @@ class Simulator(ABC):
         """What the policy sees. If it uses the design, that is perturbed once per episode."""
         return state
 
-    def valid_actions(self, observation: Any) -> Bool[Array, " action"] | None:
-        """Which actions may be taken, for MultiDiscrete one part after another. None allows all."""
+    def valid_actions(self, observation: Any, design: Design) -> Bool[Array, " action"] | None:
+        """Which actions may be taken, for MultiDiscrete one part after another. None allows all.
+
+        Only `Integer` and `Choice` parameters may change the answer.
+        """
         return None
 
     def action_features(self, observation: Any, design: Design) -> Float[Array, "action feature"] | None:

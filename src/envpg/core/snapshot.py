@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -11,6 +12,7 @@ import jax.extend
 import numpy as np
 from jaxtyping import Array
 
+from envpg.core.space import Chosen
 from envpg.errors import InputError, users_line
 
 
@@ -27,7 +29,9 @@ class Snapshot(eqx.Module):
 
     def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
         arrays, rest = eqx.partition(function, eqx.is_array)
-        trace = jax.make_jaxpr(lambda arrays, *args: eqx.combine(arrays, rest)(*args), return_shape=True)
+        trace = jax.make_jaxpr(
+            lambda arrays, *args: with_text(eqx.combine(arrays, rest), *args), return_shape=True
+        )
         try:
             closed, results = trace(arrays, *examples)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
@@ -68,8 +72,40 @@ class Snapshot(eqx.Module):
     def __call__(self, *args: Any) -> Any:
         jaxpr = self.program.jaxpr
         constants, inputs = self.data[: len(jaxpr.constvars)], self.data[len(jaxpr.constvars) :]
-        outputs = jax.core.eval_jaxpr(jaxpr, constants, *inputs, *jax.tree.leaves(args))
+        given = [leaf.position if isinstance(leaf, _Text) else leaf for leaf in jax.tree.leaves(args)]
+        outputs = jax.core.eval_jaxpr(jaxpr, constants, *inputs, *given)
         return jax.tree.unflatten(jax.tree.structure(self.results), outputs)
+
+
+class _Text(str):
+    """An option that remembers its position, in case it is passed on to another snapshot."""
+
+    position: Any
+
+
+def with_text(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function with plain text for each `Chosen`: every option is traced, and one branch runs."""
+    leaves, structure = jax.tree.flatten(args, lambda leaf: isinstance(leaf, Chosen))
+    place = next((place for place, leaf in enumerate(leaves) if isinstance(leaf, Chosen)), None)
+    if place is None:
+        return function(*args)
+    chosen = leaves[place]
+
+    def branch(position: int) -> Any:
+        leaves[place] = text = _Text(chosen.options[position])
+        text.position = np.int32(position)
+        return with_text(function, *jax.tree.unflatten(structure, leaves))
+
+    branches = [partial(branch, position) for position in range(len(chosen.options))]
+    try:
+        return jax.lax.switch(chosen.position, branches)
+    except TypeError as error:
+        if "branches" not in str(error):
+            raise
+        raise InputError(
+            f"Each of the options {list(chosen.options)} must give results of one shape and type: "
+            "write 1.0 in place of 1, and pad tables to the largest"
+        ) from error
 
 
 class _Program:

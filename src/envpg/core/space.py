@@ -1,7 +1,10 @@
-"""Named designs as flat vectors in the unit cube, where step sizes and noise levels have no units."""
+"""Named designs as flat vectors in the unit cube, where step sizes and noise levels have no units.
 
-import math
-from collections.abc import Iterable, Mapping
+A design has three forms: a `unit` point in the cube, its flat `numbers` in the user's units, and the
+`design` by name that the user's code gets.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
@@ -9,72 +12,97 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from envpg.core.layout import Layout, Slot
 from envpg.core.parameters import Floats, Real
 
 Design = Mapping[str, Any]
 
 
+class Chosen(eqx.Module):
+    """A Choice of text inside compiled code. A `Snapshot` turns it into the text itself."""
+
+    position: Any
+    options: tuple[str, ...] = eqx.field(static=True)
+
+
 class DesignSpace(eqx.Module):
-    shapes: tuple[tuple[str, tuple[int, ...]], ...] = eqx.field(static=True)
+    layout: Layout = eqx.field(static=True)
     low: Floats
     high: Floats
     scale: Floats
     extent: Any  # The far corner: 1, or less along the short axes of Points and for fixed values.
 
     def __init__(self, parameters: Mapping[str, Real]) -> None:
-        self.shapes = tuple((name, parameter.shape) for name, parameter in parameters.items())
-        self.low = _joined(parameter.low for parameter in parameters.values())
-        self.high = _joined(parameter.high for parameter in parameters.values())
-        self.scale = _joined(parameter.scale for parameter in parameters.values())
+        self.layout = Layout.of(parameters)
+        self.low, self.high, self.scale = (
+            self.flatten({name: getattr(kind, field) for name, kind in parameters.items()})
+            for field in ("low", "high", "scale")
+        )
         self.extent = (self.high - self.low) / self.scale
 
     @property
     def size(self) -> int:
         return self.low.size
 
-    def flatten(self, design: Design) -> Floats:
-        return _joined(design[name] for name, _ in self.shapes)
+    @property
+    def discrete(self) -> np.ndarray:
+        slots = self.layout.slots
+        return np.repeat(np.array([s.discrete for s in slots], bool), [s.end - s.begin for s in slots])
+
+    @property
+    def smooth(self) -> Any:
+        """Which numbers a gradient may move."""
+        return (self.extent > 0) & ~self.discrete
+
+    def flatten(self, numbers: Mapping[str, Any]) -> Floats:
+        return np.concatenate([[], *(np.ravel(numbers[slot.name]) for slot in self.layout.slots)])
 
     def unflatten(self, flat: Any) -> dict[str, Any]:
-        return self.split(self.shapes, flat)
+        return {slot.name: slot.of(flat) for slot in self.layout.slots}
 
-    @staticmethod
-    def split(shapes: Iterable[tuple[str, tuple[int, ...]]], flat: Any) -> dict[str, Any]:
-        design, begin = {}, 0
-        for name, shape in shapes:
-            end = begin + math.prod(shape)
-            design[name], begin = flat[..., begin:end].reshape(flat.shape[:-1] + shape), end
-        return design
+    def to_unit(self, numbers: Floats) -> Floats:
+        return np.clip((numbers - self.low) / self.scale, 0, self.extent)
 
-    def to_unit(self, design: Design) -> Floats:
-        return np.clip((self.flatten(design) - self.low) / self.scale, 0, self.extent)
+    def numbers(self, unit: Any) -> Any:
+        """The legal numbers at a point of the cube, for NumPy or JAX arrays."""
+        numbers = (self.low + unit * self.scale).clip(self.low, self.high)
+        if not self.discrete.any():
+            return numbers
+        return _library(numbers).where(self.discrete, numbers.round(), numbers)
 
-    def from_unit(self, unit: Array | Floats) -> dict[str, Any]:
-        """The design at a point of the cube, for NumPy or JAX arrays. Rounding never leaves the bounds."""
-        return self.unflatten((self.low + unit * self.scale).clip(self.low, self.high))
+    def decode(self, numbers: Any) -> Design:
+        """The design that code in JAX gets. No gradient flows to a discrete parameter."""
+        return {slot.name: _decoded(slot, slot.of(numbers)) for slot in self.layout.slots}
+
+    def from_unit(self, unit: Array | Floats) -> Design:
+        return self.decode(self.numbers(unit))
+
+    def design_at(self, unit: Array | Floats) -> dict[str, Any]:
+        """The design as users get it."""
+        return self.layout.design(self.numbers(np.asarray(unit, float)))
 
     def labels(self) -> list[str]:
-        """A name for each number in the flat vector, such as "k[2]"."""
-        return [f"{name}{list(index) or ''}" for name, shape in self.shapes for index in np.ndindex(shape)]
+        return [label for label, _ in self.layout.labels()]
 
     def on_bounds(self, unit: Floats, tolerance: float) -> dict[str, str]:
-        """The free numbers that lie at a bound, each with "low" or "high"."""
-        sides = np.where(unit <= tolerance, "low", np.where(unit >= self.extent - tolerance, "high", ""))
+        """The free numbers that lie at a bound, each with "low" or "high". A Choice has no bounds."""
+        near = np.where(self.discrete, 0.5 / self.scale, tolerance)
+        sides = np.where(unit <= near, "low", np.where(unit >= self.extent - near, "high", ""))
         return {
             label: str(side)
-            for label, side, free in zip(self.labels(), sides, self.extent, strict=True)
-            if side and free
+            for (label, slot), side, free in zip(self.layout.labels(), sides, self.extent, strict=True)
+            if side and free and not slot.options
         }
 
-    def unit_gradient(self, gradient: Design) -> Array:
-        """A gradient by parameter name, as a gradient in the cube."""
-        return jnp.concatenate([jnp.ravel(gradient[name]) for name, _ in self.shapes]) * self.scale
+
+def _decoded(slot: Slot, numbers: Any) -> Any:
+    if not slot.discrete:
+        return numbers
+    whole = numbers.astype(np.int32)
+    if slot.is_text:
+        return Chosen(whole, slot.options)
+    return _library(whole).asarray(np.array(slot.options))[whole] if slot.options else whole
 
 
-def as_numpy(design: Design) -> dict[str, Any]:
-    """A design or gradient as users get it: floats and NumPy arrays."""
-    return {name: float(value) if np.ndim(value) == 0 else np.array(value) for name, value in design.items()}
-
-
-def _joined(values: Iterable[Any]) -> Floats:
-    return np.concatenate([np.ravel(value) for value in values], dtype=float)
+def _library(array: Any) -> Any:
+    return np if isinstance(array, np.ndarray | np.generic) else jnp

@@ -1,6 +1,6 @@
 """Models given as tables of outcomes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -8,33 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from envpg.core.model import Model
-from envpg.core.parameters import describe
 from envpg.core.sampling import draw
 from envpg.core.simulator import Simulator, Step
 from envpg.core.snapshot import Snapshot
 from envpg.core.space import Design
+from envpg.core.tables import Tables
+from envpg.core.transitions import Spill, Transitions
 from envpg.errors import InputError
 
 # Wide enough for rows that were rounded to float32; they are renormalised.
 SUM_TOLERANCE = 1e-5
 
 
-class Tables(NamedTuple):
-    """A finite MDP at one design. Rows of terminal states and invalid actions are ignored."""
-
-    successors: ArrayLike  # [state, action, outcome]
-    probabilities: ArrayLike  # [state, action, outcome]
-    costs: ArrayLike  # [state, action] or [state, action, outcome]
-    start: ArrayLike  # [state]
-    terminal: ArrayLike | None = None  # [state]
-    valid: ArrayLike | None = None  # [state, action]
-
-
 class _Arrays(NamedTuple):
-    """Tables with every field present, and costs per outcome."""
+    """Tables with every field present, at working precision."""
 
     successors: Array
     probabilities: Array
@@ -42,10 +32,37 @@ class _Arrays(NamedTuple):
     start: Array
     terminal: Array
     valid: Array
+    auxiliary_costs: dict[str, Array]
+    spill: Spill | None
 
     @property
     def live(self) -> Array:
         return self.valid & ~self.terminal[:, None]
+
+    @property
+    def transitions(self) -> Transitions:
+        return Transitions.normalised(self.successors, self.probabilities, self.live, self.spill)
+
+    def per_action(self, costs: Array) -> Array:
+        return self.transitions.mean(costs) if costs.ndim == 3 else jnp.where(self.live, costs, 0.0)
+
+    def faults(self) -> dict[str, Array]:
+        """Where each kind of fault lies: [state, action]."""
+        size, costs = len(self.start), [self.costs, *self.auxiliary_costs.values()]
+        given = Transitions(self.successors, self.probabilities, self.live * 1.0, self.spill)
+        faults = {
+            "has a negative or NaN probability": given.any(lambda _, chance: ~(chance >= -SUM_TOLERANCE)),
+            "has probabilities that do not sum to 1": abs(given.sums() - 1) > SUM_TOLERANCE,
+            f"has a successor outside 0 to {size - 1}": given.any(lambda to, _: (to < 0) | (to >= size)),
+            "has a cost that is not finite: narrow the bounds, or mark a forbidden action in `valid`": (
+                ~jnp.isfinite(sum(map(self.per_action, costs)))
+            ),
+        }
+        return {fault: where & self.live for fault, where in faults.items()}
+
+    @property
+    def bad_start(self) -> Array:
+        return ~((self.start >= -SUM_TOLERANCE).all() & (abs(self.start.sum() - 1) <= SUM_TOLERANCE))
 
 
 class TabularModel(Model):
@@ -53,12 +70,26 @@ class TabularModel(Model):
 
     tables: Callable[[Design], Tables]
 
+    def __check_init__(self) -> None:
+        if not callable(self.tables):
+            raise InputError(
+                "TabularModel needs a function from a design to Tables, as in lambda design: tables"
+            )
+
     def action_values(self, step_design: Design, future_values: Array) -> Array:
         tables = self.at(step_design)
-        return (tables.probabilities * (tables.costs + future_values[tables.successors])).sum(axis=-1)
+        return tables.per_action(tables.costs) + tables.transitions.expected(future_values)
+
+    def auxiliary_costs(self, step_design: Design) -> Mapping[str, Array]:
+        tables = self.at(step_design)
+        return jax.tree.map(tables.per_action, tables.auxiliary_costs)
+
+    def transitions(self, design: Design) -> Transitions:
+        return self.at(design).transitions
 
     def start(self, design: Design) -> Array:
-        return self.at(design).start
+        start = self.at(design).start
+        return start / start.sum()
 
     def valid(self, design: Design) -> Array:
         return self.at(design).valid
@@ -67,70 +98,88 @@ class TabularModel(Model):
         return self.at(design).terminal
 
     def simulator(self, design: Design) -> Simulator:
-        return TabularSimulator(self, _read(self, design).valid)
+        return TabularSimulator(self, *jax.eval_shape(self.valid, design).shape)
 
     def prepared(self, design: Design) -> "TabularModel":
-        model = TabularModel(Snapshot(self.tables, design))
-        _check(jax.tree.map(np.asarray, _read(model, design)), describe(design))
-        return model
+        return TabularModel(Snapshot(eqx.Partial(_completed, self.tables), design))
+
+    def faulty(self, design: Design) -> Array:
+        tables = self.at(design)
+        anywhere: Any = sum(tables.faults().values())
+        return anywhere.any() | ~tables.valid.any(axis=-1).all() | tables.bad_start
+
+    def verify(self, design: Design) -> None:
+        faults, has_action, bad_start = jax.device_get(_findings(self, design))
+        for fault, where in faults:
+            for state, action in np.argwhere(where)[:1]:
+                raise InputError(f"state {state}, action {action} {fault}")
+        for state in np.flatnonzero(~has_action)[:1]:
+            raise InputError(f"state {state} has no valid action: allow one, or mark the state terminal")
+        if bad_start:
+            raise InputError("start must hold probabilities that sum to 1")
 
     def at(self, design: Design) -> _Arrays:
-        """The tables with rows that sum to 1 at working precision, and harmless ignored rows."""
-        tables = _completed(self.tables(design))
-        live = tables.live[..., None]
-        probabilities = jnp.where(live, tables.probabilities, 1.0)
-        return tables._replace(
-            successors=jnp.where(live, tables.successors, jnp.arange(len(live))[:, None, None]),
-            probabilities=probabilities / probabilities.sum(axis=-1, keepdims=True),
-            costs=jnp.where(live, tables.costs, 0.0),
-            start=tables.start / tables.start.sum(),
-        )
+        return _completed(self.tables, design)
 
 
 class TabularSimulator(eqx.Module, Simulator):
     model: TabularModel
-    valid: Array
+    states: int
+    actions: int
 
     @property
     def action_space(self) -> Discrete:  # type: ignore[override]
-        return Discrete(self.valid.shape[1])
+        return Discrete(self.actions)
 
     @property
     def observation_space(self) -> Discrete:  # type: ignore[override]
-        return Discrete(self.valid.shape[0])
+        return Discrete(self.states)
 
     def reset(self, design: Design, key: PRNGKeyArray) -> Array:
         return draw(key, self.model.start(design))
 
     def step(self, state: Array, action: Array, design: Design, key: PRNGKeyArray) -> Step:
         tables = self.model.at(design)
-        outcome = state, action, draw(key, tables.probabilities[state, action])
-        successor = tables.successors[outcome]
-        return Step(successor, tables.costs[outcome], tables.terminal[successor])
+        successors, chances = tables.successors[state, action], tables.probabilities[state, action]
+        if (spill := tables.spill) is not None:
+            own = (spill.states == state) & (spill.actions == action)
+            successors = jnp.append(successors, spill.successors)
+            chances = jnp.append(chances, jnp.where(own, spill.probabilities, 0.0))
+        # An episode may begin in a terminal state, whose row means nothing.
+        over, outcome = tables.terminal[state], draw(key, chances)
+        successor = jnp.where(over, state, successors[outcome]).astype(jnp.int32)
+        cost, auxiliary_costs = jax.tree.map(
+            lambda costs: jnp.where(over, 0.0, costs[(state, action, outcome)[: costs.ndim]]),
+            (tables.costs, tables.auxiliary_costs),
+        )
+        return Step(successor, cost, tables.terminal[successor], auxiliary_costs)
 
-    def valid_actions(self, observation: Array) -> Array:
-        return self.valid[observation]
+    def valid_actions(self, observation: Array, design: Design) -> Array:
+        return self.model.valid(design)[observation]
 
 
 @eqx.filter_jit
-def _read(model: TabularModel, design: Design) -> _Arrays:
-    return _completed(model.tables(design))
+def _findings(model: TabularModel, design: Design) -> tuple[list[tuple[str, Array]], Array, Array]:
+    tables = model.at(design)
+    return list(tables.faults().items()), tables.valid.any(axis=-1), tables.bad_start
 
 
-def _completed(tables: Tables) -> _Arrays:
+def _completed(function: Callable[[Design], Any], design: Design) -> _Arrays:
+    tables = function(design)
+    if isinstance(tables, _Arrays):
+        return tables
     if not isinstance(tables, Tables):
         raise InputError("The function given to TabularModel must return envpg.Tables")
     successors = jnp.asarray(tables.successors)
-    if successors.ndim != 3 or not jnp.issubdtype(successors.dtype, jnp.integer):
+    if successors.ndim != 3 or not successors.size or not jnp.issubdtype(successors.dtype, jnp.integer):
         raise InputError(
             f"successors must be integers of shape [state, action, outcome], got {successors.dtype} "
             f"of shape {successors.shape}"
         )
     shape = successors.shape
 
-    def field(name: str, dtype: type, *shapes: tuple[int, ...], default: bool = False) -> Array:
-        value = getattr(tables, name)
-        array = jnp.full(shapes[0], default) if value is None else jnp.asarray(value, dtype)
+    def field(name: str, value: Any, dtype: type, *shapes: tuple[int, ...], default: float = 0) -> Array:
+        array = jnp.full(shapes[0], default, dtype) if value is None else jnp.asarray(value, dtype)
         if array.shape not in shapes:
             raise InputError(
                 f"{name} has shape {array.shape}, but successors of shape {shape} "
@@ -138,30 +187,20 @@ def _completed(tables: Tables) -> _Arrays:
             )
         return array
 
-    terminal = field("terminal", bool, shape[:1])
+    if not isinstance(tables.auxiliary_costs, Mapping | None):
+        raise InputError('auxiliary_costs must be a dict of tables, as in {"lost": lost}')
+    cost_shapes = [shape[:2]] if tables.spill else [shape[:2], shape]
+    terminal = field("terminal", tables.terminal, bool, shape[:1])
     return _Arrays(
-        successors=successors.astype(jnp.int32),
-        probabilities=field("probabilities", float, shape),
-        costs=jnp.broadcast_to(jnp.atleast_3d(field("costs", float, shape[:2], shape)), shape),
-        start=field("start", float, shape[:1]),
+        successors=successors,
+        probabilities=field("probabilities", tables.probabilities, float, shape),
+        costs=field("costs", tables.costs, float, *cost_shapes),
+        start=field("start", tables.start, float, shape[:1], default=1 / shape[0]),
         terminal=terminal,
-        valid=field("valid", bool, shape[:2], default=True) | terminal[:, None],
+        valid=field("valid", tables.valid, bool, shape[:2], default=True) | terminal[:, None],
+        auxiliary_costs={
+            name: field(f"The auxiliary cost {name!r}", costs, float, *cost_shapes)
+            for name, costs in (tables.auxiliary_costs or {}).items()
+        },
+        spill=jax.tree.map(jnp.asarray, tables.spill),
     )
-
-
-def _check(tables: _Arrays, design: str) -> None:
-    states = len(tables.start)
-    faults: dict[str, Any] = {
-        "has a cost that is not finite: mark a forbidden action in `valid`": ~np.isfinite(tables.costs),
-        "has a negative or NaN probability": ~(tables.probabilities >= -SUM_TOLERANCE),
-        "has probabilities that do not sum to 1": abs(tables.probabilities.sum(-1, keepdims=True) - 1)
-        > SUM_TOLERANCE,
-        f"has a successor outside 0 to {states - 1}": (tables.successors < 0) | (tables.successors >= states),
-    }
-    for fault, where in faults.items():
-        for state, action in np.argwhere(where.any(axis=-1) & tables.live)[:1]:
-            raise InputError(f"At {design}, state {state}, action {action} {fault}")
-    for state in np.flatnonzero(~tables.valid.any(axis=-1))[:1]:
-        raise InputError(f"State {state} has no valid action: allow one, or mark the state terminal")
-    if not ((tables.start >= -SUM_TOLERANCE).all() and abs(tables.start.sum() - 1) <= SUM_TOLERANCE):
-        raise InputError(f"At {design}, start must hold probabilities that sum to 1")

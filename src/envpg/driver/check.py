@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import jax
 import numpy as np
 
+from envpg.core.constraints import selected
 from envpg.core.findings import Check, Finding
 from envpg.core.problem import Problem
 from envpg.driver.evaluate import has_exact_answers, value_and_grad
 from envpg.driver.sampled import inspected_world, margin
 from envpg.errors import InputError, SolveError
+from envpg.exact.known import KnownProblem
 from envpg.learn.gradient import SampledGradient, sample_gradient, trained
 from envpg.learn.method import learning
 from envpg.learn.settings import Learn
@@ -34,14 +37,20 @@ def check(problem: Problem, *, steps: int = 300_000, seed: int = 0) -> Check:
     found = Check()
     try:
         if has_exact_answers(problem):
-            value_and_grad(problem, problem.example_design())
+            value_and_grad(replace(problem, constraints={}), problem.space.layout.design(problem.example))
+            with jax.enable_x64(True):
+                known = KnownProblem.of(problem)
+                selected(
+                    known.limits.auxiliary,
+                    jax.eval_shape(known.model.auxiliary_costs, problem.example_design()),
+                )
             return found
         world, found = inspected_world(problem)
         if problem.build_cost is None:
             fix = "If the best design then sits on a bound, give the Problem a build_cost"
             found = _with(found, Finding("note", "Nothing but the simulator prices the design", fix))
-        if steps and found.ok and found.perturb == "step":
-            unit = problem.space.to_unit(problem.example_design())
+        if steps and found.ok and found.perturb == "step" and problem.space.smooth.any():
+            unit = problem.space.to_unit(problem.example)
             by_step, by_episode, used = _both_gradients(world, unit, steps - found.simulator_steps, seed)
             found = _with(found, *_compared(world, unit, by_step, by_episode))
             return replace(found, simulator_steps=found.simulator_steps + used)

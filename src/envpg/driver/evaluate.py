@@ -2,25 +2,28 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 
 from envpg.core.model import Model
-from envpg.core.policy import Policy, TablePolicy
+from envpg.core.parameters import Floats
+from envpg.core.policy import Key, Policy, RandomTablePolicy, TablePolicy
 from envpg.core.problem import Problem
 from envpg.core.snapshot import Snapshot
-from envpg.core.space import Design, as_numpy
-from envpg.driver.sampled import Evaluation, evaluation_steps, margin, sampled_cost, sound_world
+from envpg.core.space import Design
+from envpg.driver.sampled import Evaluation, Measure, evaluation_steps, margin, sampled_cost, sound_world
 from envpg.errors import InputError, SolveError
 from envpg.exact import queries
+from envpg.exact.known import TOLERANCE
 from envpg.learn.actions import blank_action
 from envpg.learn.gradient import sample_gradient, trained
 from envpg.learn.method import learning
-from envpg.learn.policies import NetworkPolicy
+from envpg.learn.policies import NetworkPolicy, tabulated
 from envpg.learn.settings import Learn
 from envpg.learn.world import World
 from envpg.limits import MIN_STEPS, check_whole
@@ -39,7 +42,7 @@ class ValueAndGrad(tuple[float, dict[str, Any]]):
     @staticmethod
     def of(cost: Evaluation, gradient: dict[str, Any], margins: dict[str, Any]) -> "ValueAndGrad":
         pair = ValueAndGrad((cost.cost, gradient))
-        _, pair.cost_interval, pair.simulator_steps = cost
+        pair.cost_interval, pair.simulator_steps = cost.cost_interval, cost.simulator_steps
         pair.gradient_interval = {
             name: (mean - margins[name], mean + margins[name]) for name, mean in gradient.items()
         }
@@ -47,7 +50,7 @@ class ValueAndGrad(tuple[float, dict[str, Any]]):
 
 
 def has_exact_answers(problem: Problem) -> bool:
-    return isinstance(problem.dynamics, Model) and problem.objective.horizon is None
+    return isinstance(problem.dynamics, Model)
 
 
 def evaluate(
@@ -63,37 +66,45 @@ def evaluate(
     `policy` is a solution's, an action for each state, or a function from an observation to an action.
     For a simulator that function is written with JAX, and under `FiniteHorizon` it may also take the time.
     """
-    design = problem.checked(design)
+    numbers = problem.checked(design)
     if isinstance(policy, Solution):
         policy = policy.policy
     if not callable(policy):
         policy = TablePolicy(np.asarray(policy))
     if has_exact_answers(problem):
-        cost = queries.policy_cost(
-            problem, design, policy.actions if isinstance(policy, TablePolicy) else policy
-        )
-        return Evaluation(cost, (cost, cost), 0)
+        return exact_cost(problem, numbers, policy).evaluation(problem, numbers)
 
     check_whole("steps", steps, MIN_STEPS)
     world, check = sound_world(problem)
     leaf, *others = world.senses.leaves
-    if isinstance(policy, TablePolicy) and (others or leaf.sizes != policy.actions.shape[:1]):
-        raise InputError(
-            f"A table of shape {policy.actions.shape} needs a Discrete observation_space with a row for each"
-        )
+    if isinstance(policy, TablePolicy | RandomTablePolicy):
+        table = policy.actions if isinstance(policy, TablePolicy) else policy.chances
+        if others or (world.senses.horizon,) * policy.timed + leaf.sizes != table.shape[: 1 + policy.timed]:
+            raise InputError(
+                f"A table of shape {table.shape} needs a Discrete observation_space with a row for each"
+            )
     if isinstance(policy, NetworkPolicy) and not policy.senses.fits(world.senses):
         raise InputError("This policy was learned for other observations, actions or another horizon")
     if not isinstance(policy, Policy):
         policy = _FunctionPolicy.of(policy, world)
     sampled = sampled_cost(
         world,
-        problem.space.to_unit(design),
+        problem.space.to_unit(numbers),
         policy,
         steps - check.simulator_steps,
         seed,
         check.simulator_steps,
     )
-    return sampled._replace(simulator_steps=sampled.simulator_steps + check.simulator_steps)
+    return sampled._replace(steps=sampled.steps + check.simulator_steps).evaluation(problem, numbers)
+
+
+def exact_cost(problem: Problem, numbers: Floats, policy: Any, prices: Floats | None = None) -> Measure:
+    if isinstance(policy, NetworkPolicy):
+        policy = tabulated(policy)
+    cost, error, totals, gradient = queries.assess(problem, numbers, policy, prices)
+    return Measure(
+        np.append(cost, totals), np.append(error if np.isfinite(cost) else 0, 0 * totals), 0, gradient
+    )
 
 
 def value_and_grad(
@@ -104,35 +115,44 @@ def value_and_grad(
     seed: int = 0,
     temperature: float = 0.0,
     regulariser: queries.Regulariser = "kl",
+    tolerance: float = TOLERANCE,
 ) -> ValueAndGrad:
     """The least cost at `design` over all policies, and its gradient.
 
-    With a model both are exact, and soft if `temperature` > 0. Otherwise a policy is learned there, and
-    measured on whole episodes, so that the intervals owe nothing to a critic.
+    With a model both are exact to `tolerance`, and soft if `temperature` > 0. Otherwise a policy is
+    learned there, and measured on whole episodes, so that the intervals owe nothing to a critic.
     """
+    space, numbers = problem.space, problem.checked(design)
     if has_exact_answers(problem):
-        cost, gradient = queries.value_and_grad(problem, design, temperature, regulariser)
-        return ValueAndGrad.of(Evaluation(cost, (cost, cost), 0), gradient, dict.fromkeys(gradient, 0.0))
+        cost, error, slopes = queries.value_and_grad(problem, numbers, temperature, regulariser, tolerance)
+        gradient = space.layout.gradient(slopes)
+        return ValueAndGrad.of(
+            Evaluation(cost, (cost - error, cost + error), 0, {}), gradient, dict.fromkeys(gradient, 0.0)
+        )
+    if problem.expected_constraints:
+        raise InputError(
+            "From samples, a bound on an expected cost needs solve: hold the design with equal bounds"
+        )
     if temperature:
         raise InputError("A temperature needs a model: sampled values are those of the greedy policy")
 
     check_whole("steps", steps, MIN_STEPS)
-    space, unit = problem.space, problem.space.to_unit(problem.checked(design))
+    problem, unit = replace(problem, constraints={}), space.to_unit(numbers)
     world, check = sound_world(problem)
     kept = evaluation_steps(world, steps)
     half = (steps - kept - check.simulator_steps) // 2
     with learning(world, Learn().recipe(world, "episode", half), heats=[]) as learner:
         state, training_steps = trained(learner, unit, half, seed)
         slope = sample_gradient(learner, state, GRADIENT_SPREAD, half, seed)
-    value = sampled_cost(world, unit, learner.greedy(state), kept, seed, learner.steps)
-    if not np.isfinite([value.cost, *slope.mean]).all():
+    value = sampled_cost(world, unit, learner.policy_of(state, unit), kept, seed, learner.steps)
+    if not np.isfinite([*value.means, *slope.mean]).all():
         raise SolveError(f"Too few episodes ended within {steps:,} steps: raise steps, or use FiniteHorizon")
-    used = check.simulator_steps + training_steps + slope.steps + value.simulator_steps
+    used = check.simulator_steps + training_steps + slope.steps + value.steps
     by_name = (
-        as_numpy(space.unflatten(flat / space.scale))
+        space.layout.gradient(flat / space.scale)
         for flat in (slope.mean, margin(slope.standard_error, slope.stretches))
     )
-    return ValueAndGrad.of(value._replace(simulator_steps=used), *by_name)
+    return ValueAndGrad.of(value._replace(steps=used).evaluation(problem, numbers), *by_name)
 
 
 class _FunctionPolicy(Policy):
@@ -150,10 +170,10 @@ class _FunctionPolicy(Policy):
             )
         return _FunctionPolicy(snapshot, blank)
 
-    def __call__(self, observation: Any, *, time: int | None = None, key: PRNGKeyArray | None = None) -> Any:
+    def __call__(self, observation: Any, *, time: int | None = None, key: Key | None = None) -> Any:
         return self.act(observation, None if time is None else jnp.float32(time))
 
-    def act(self, observation: Any, time: Array | None) -> Array:
+    def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
         return jnp.asarray(
             self.function(*(observation, time)[: len(self.function.arguments)]), self.blank.dtype
         ).reshape(self.blank.shape)

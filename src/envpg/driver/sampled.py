@@ -3,9 +3,11 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from scipy.special import stdtrit
 
+from envpg.core.constraints import ConstraintResult
 from envpg.core.external import NOT_FINITE, ExternalSimulator, SimulatorFault
 from envpg.core.findings import Check
 from envpg.core.model import Model
@@ -13,9 +15,12 @@ from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
 from envpg.errors import InputError
+from envpg.exact.known import KnownProblem
+from envpg.exact.trouble import verify
 from envpg.learn.episodes import longest_episode, play_episodes
 from envpg.learn.jax_engine import JaxEngine
 from envpg.learn.world import World
+from envpg.search.region import Region
 
 # Without a discount or a horizon nothing says how long an episode is, so room is left for long ones.
 ASSUMED_LENGTH = 500
@@ -23,16 +28,36 @@ ASSUMED_LENGTH = 500
 
 class Evaluation(NamedTuple):
     cost: float  # inf if the policy may never terminate
-    cost_interval: tuple[float, float]  # 95%
+    cost_interval: tuple[float, float]  # 95% if sampled, and else a bound
     simulator_steps: int
+    constraints: dict[str, ConstraintResult]
+
+
+class Measure(NamedTuple):
+    """The cost and then the bounded auxiliary costs of a policy, each give or take its margin."""
+
+    means: Floats
+    margins: Floats
+    steps: int
+    gradient: Floats | None = None  # where it is known exactly
+
+    def evaluation(self, problem: Problem, numbers: Floats, prices: Floats | None = None) -> Evaluation:
+        cost, spread, found = float(self.means[0]), float(self.margins[0]), {}
+        if problem.constraints:
+            region = Region(problem)
+            values = np.append(self.means[1:], region.values(numbers))
+            margins = np.pad(self.margins[1:], (0, len(values) + 1 - len(self.margins)))
+            found = region.limits.results(problem.constraints, values, margins, prices)
+        return Evaluation(cost, (cost - spread, cost + spread), self.steps, found)
 
 
 def inspected_world(problem: Problem) -> tuple[World, Check]:
     """The problem as the learner sees it, with any model left behind, and the cheap part of `check`."""
     dynamics = problem.dynamics
     if isinstance(dynamics, Model):
-        example = problem.example_design()
-        return World.of(replace(problem, dynamics=dynamics.prepared(example).simulator(example))), Check()
+        with jax.enable_x64(True):
+            verify(KnownProblem.of(problem), problem.example)
+        return World.of(problem.sampled()), Check()
     if isinstance(dynamics, ExternalSimulator):
         safe, check = dynamics.inspected(problem.design, problem.objective)
         return World.of(replace(problem, dynamics=safe)), check
@@ -59,14 +84,14 @@ def evaluation_steps(world: World, steps: int) -> int:
 
 def sampled_cost(
     world: World, unit: Floats, policy: Policy, steps: int, seed: int, steps_so_far: int
-) -> Evaluation:
+) -> Measure:
     sample = play_episodes(world, unit, policy, steps, ASSUMED_LENGTH, seed, steps_so_far)
-    if np.isnan(sample.cost):
-        raise SimulatorFault(f"or the build cost {NOT_FINITE}", world.space.from_unit(unit)).at_step(
+    if np.isnan(sample.means).any():
+        raise SimulatorFault(f"or the build cost {NOT_FINITE}", world.space.design_at(unit)).at_step(
             steps_so_far + sample.steps
         )
-    spread = float(margin(sample.standard_error, sample.episodes)) if np.isfinite(sample.cost) else 0.0
-    return Evaluation(sample.cost, (sample.cost - spread, sample.cost + spread), sample.steps)
+    margins = np.where(np.isfinite(sample.means), margin(sample.standard_errors, sample.episodes), 0.0)
+    return Measure(sample.means, margins, sample.steps)
 
 
 def margin(standard_error: Any, samples: int) -> Any:

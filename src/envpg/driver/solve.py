@@ -10,15 +10,15 @@ import numpy as np
 
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
-from envpg.core.space import as_numpy
 from envpg.driver.jobs import Settings, job_for, named_settings
 from envpg.driver.progress import progress_bar
-from envpg.driver.sampled import Evaluation
+from envpg.driver.sampled import Evaluation, Measure
 from envpg.errors import SolveError
 from envpg.learn.settings import Learn
 from envpg.limits import check_whole
-from envpg.runs.solution import History, Record, Solution, Status
+from envpg.runs.solution import History, Record, Solution
 from envpg.search.race import Race, Standings
+from envpg.search.region import Region
 
 # A number this close to a bound, as a share of its range, is reported as on it: a learner never quite rests.
 BOUND_TOLERANCE = 2e-3
@@ -43,28 +43,34 @@ def solve(
     check_whole("seed", seed, 0)
     records: list[Record] = []
 
-    def solution(status: Status, policy: Policy, evaluation: Evaluation) -> Solution:
+    def solution(policy: Policy, measure: Measure, failed: bool = False) -> Solution:
+        best, space = standings.winner, problem.space
+        evaluation = measure.evaluation(problem, space.numbers(best.unit), best.prices)
+        gradient = best.gradient if measure.gradient is None else measure.gradient
         return Solution(
-            design=as_numpy(records[-1].design),
+            design=space.design_at(best.unit),
             policy=policy,
             cost=evaluation.cost,
-            cost_interval=evaluation.cost_interval,
-            status=status,
-            on_bounds=problem.space.on_bounds(standings.leaders[0].unit, BOUND_TOLERANCE),
+            cost_interval=(-np.inf, np.inf) if failed else evaluation.cost_interval,
+            status="failed" if failed else _status(evaluation),
+            constraints={} if failed else evaluation.constraints,
+            gradient=space.layout.gradient(gradient),
+            on_bounds=space.on_bounds(best.unit, BOUND_TOLERANCE),
             method=name,
             seed=int(seed),
-            simulator_steps=standings.steps + evaluation.simulator_steps,
+            simulator_steps=standings.steps + measure.steps,
             seconds=time.perf_counter() - began,
             history=History.of(records),
         )
 
+    region = Region(problem)
     with (
         progress_bar(name, progress) as show,
-        job_for(problem, settings, steps, seed) as job,
+        job_for(problem, settings, region, steps, seed) as job,
         _threads() as threads,
     ):
         spread = threads.map if job.local.concurrent else map
-        race = Race(job.local, problem.design, problem.space, seed, spread)
+        race = Race(job.local, problem.design, region, seed, spread)
         standings = Standings(steps=job.steps_so_far)
         try:
             while standings.heats_run < len(job.local.heats):
@@ -73,14 +79,23 @@ def solve(
                 show(records[-1])
                 if callback is not None:
                     callback(records[-1])
-            policy = job.local.policy(standings.leaders[0])
-            evaluation = job.measure(standings.leaders[0].unit, policy, standings.steps)
+            policy = job.local.policy(standings.winner)
+            return solution(policy, job.measure(standings.winner, policy, standings.steps))
         except SolveError as error:
             if records and isinstance(settings, Learn):
-                unknown = Evaluation(np.inf, (-np.inf, np.inf), max(0, error.step - standings.steps))
-                error.solution = solution("failed", job.local.policy(standings.leaders[0]), unknown)
+                costs = 1 + region.limits.expected
+                unknown = Measure(
+                    np.full(costs, np.inf), np.zeros(costs), max(0, error.step - standings.steps)
+                )
+                error.solution = solution(job.local.policy(standings.winner), unknown, failed=True)
             raise
-    return solution("solved" if np.isfinite(evaluation.cost) else "no finite cost", policy, evaluation)
+
+
+def _status(evaluation: Evaluation) -> str:
+    if not np.isfinite(evaluation.cost):
+        return "no finite cost"
+    unmet = [name for name, result in evaluation.constraints.items() if not result.met]
+    return f"infeasible: {', '.join(unmet)}" if unmet else "solved"
 
 
 @contextmanager
@@ -94,6 +109,6 @@ def _threads() -> Iterator[ThreadPoolExecutor]:
 
 
 def _record(problem: Problem, standings: Standings, heats: int) -> Record:
-    best = standings.leaders[0]
-    design = as_numpy(problem.space.from_unit(best.unit))
+    best = standings.winner if standings.heats_run == heats else standings.leaders[0]
+    design = problem.space.design_at(best.unit)
     return Record(standings.heats_run / heats, standings.steps, best.cost, best.gradient_norm, design)

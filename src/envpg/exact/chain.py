@@ -1,102 +1,189 @@
-"""A model's interior states at one design, and the linear algebra of following a policy there."""
+"""A model's states at one design, and the linear algebra of following a policy there.
+
+A policy is an action for each state, or probabilities [state, action]. Where nothing ever ends, values
+are kept relative: V = x + gain / (1 - γ), with the gain read from x's first entry. That takes the slowest
+mode out of every solve, keeps the digits that a discount near 1 would lose, and at γ = 1 is average cost.
+"""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.sparse.linalg import bicgstab
 from jaxtyping import Array
 
 from envpg.core.model import Model
 from envpg.core.softness import state_values
 from envpg.core.space import Design
+from envpg.exact import direct
+from envpg.exact.sweeps import Goal, Linear, settle
 
 # Up to here a dense solve is the faster; past it no square matrix is ever built.
 DENSE_STATES = 300
 # A transition less likely than this is not counted as a way to reach anything.
 NEGLIGIBLE = 1e-12
-RESIDUAL = 1e-13
-MAX_SWEEPS = 100_000
+# Factors are taken at a discount this far below 1, so that a policy with several recurrent classes has some.
+LEAK = 1e-13
+# Past this many rounds, a search through the states is left to SciPy.
+LONGEST_SEARCH = 5_000
 
-Linear = Callable[[Array], Array]
+
+def under(policy: Array, per_action: Array) -> Array:
+    """The mean of a quantity [state, action] over each state's choice."""
+    if policy.ndim == per_action.ndim:
+        return state_values(policy, per_action)
+    return jnp.take_along_axis(per_action, policy[..., None], -1, mode="clip", wrap_negative_indices=False)[
+        ..., 0
+    ]
+
+
+def as_chances(policy: Array, valid: Array) -> Array:
+    is_choice = jnp.issubdtype(policy.dtype, jnp.integer)
+    return jax.nn.one_hot(policy, valid.shape[-1]) if is_choice else policy
 
 
 class Chain:
-    """Built and used inside compiled code. Policies are probabilities [state, action].
+    """Built and used inside compiled code.
 
-    A model states only its backup. That is affine in the future values, so its constant part is the
+    A model need only state its backup. That is affine in the future values, so its constant part is the
     expected cost and its linear part the transition operator.
     """
 
-    def __init__(self, model: Model, design: Design, discount: Any) -> None:
-        self.discount = discount
+    def __init__(self, model: Model, design: Design, discount: Any, endless: bool, factorise: bool) -> None:
         self.valid, self.terminal = model.valid(design), model.terminal(design)
-        self.size = len(self.terminal)
+        self.start, self.size, self.discount = model.start(design), len(self.terminal), discount
         self.costs, self.expected = jax.linearize(
             lambda future_values: model.action_values(design, future_values), jnp.zeros(self.size)
         )
-        self.matrix = None
+        self.transitions, self.matrix = model.transitions(design), None
+        self.factorise = factorise and self.transitions is not None
         if self.size <= DENSE_STATES:
             self.matrix = matrix = jax.vmap(self.expected, out_axes=-1)(jnp.eye(self.size))
             self.expected = lambda values: (matrix * values).sum(axis=-1)
+        elif self.transitions is not None:
+            self.expected = self.transitions.expected
+        # 1 where values are relative, which needs every row to sum to 1.
+        self.anchor: Any = 0.0
+        if endless:
+            leaks = self.transitions is None and self.valid & (
+                abs(self.expected(jnp.ones(self.size)) - 1) > 1e-9
+            )
+            self.anchor = 1.0 - (self.terminal.any() | jnp.any(leaks))
+
+    @property
+    def iterative(self) -> bool:
+        return self.matrix is None and not self.factorise
+
+    def surcharged(self, extra: Any) -> "Chain":
+        chain = copy(self)
+        chain.costs = self.costs + extra
+        return chain
+
+    def gain(self, values: Array) -> Array:
+        return self.anchor * self.discount * values[0]
 
     def action_values(self, values: Array) -> Array:
-        return self.costs + self.discount * self.expected(values)
+        return self.costs + self.discount * self.expected(values) - self.gain(values)
 
-    def totals(self, policy: Array, per_step: Array) -> Array:
-        """Solve v = per_step + γ P v. A state whose row of `policy` is zero is the last one paid for."""
+    def following(self, policy: Array, live: Array | None = None) -> "Course":
+        return Course(self, policy, ~self.terminal if live is None else live)
+
+    def edges(self, shares: Array) -> direct.Edges:
+        """The states' transitions when each action has these shares [state, action]."""
         if self.matrix is not None:
-            return jnp.linalg.solve(self._system(policy, self.matrix), per_step)
-        return _fixed_point(lambda values: self.discount * self.onward(policy)(values), per_step)
-
-    def occupancy(self, policy: Array, arrivals: Array) -> Array:
-        """Solve d = arrivals + γ Pᵀ d: the discounted number of visits to each state."""
-        if self.matrix is not None:
-            return jnp.linalg.solve(self._system(policy, self.matrix).T, arrivals)
-        return _fixed_point(lambda visits: self.discount * self.inflow(policy)(visits), arrivals)
-
-    def onward(self, policy: Array) -> Linear:
-        """v -> P v."""
-        return lambda values: state_values(policy, self.expected(values))
-
-    def inflow(self, policy: Array) -> Linear:
-        """d -> Pᵀ d."""
-        transposed = jax.linear_transpose(self.onward(policy), jnp.zeros(self.size))
-        return lambda visits: transposed(visits)[0]
-
-    def _system(self, policy: Array, matrix: Array) -> Array:
-        return jnp.eye(self.size) - self.discount * (policy[..., None] * matrix).sum(axis=1)
+            sources, successors = jnp.indices((self.size, self.size)).reshape(2, -1)
+            return sources, successors, (shares[..., None] * self.matrix).sum(axis=1).ravel()
+        assert self.transitions is not None
+        rows, successors, chances = self.transitions.edges(shares)
+        return rows // shares.shape[1], successors, chances
 
 
-def closure(seeds: Array, spread: Linear) -> Array:
-    """The states joined to `seeds` by repeated `spread`: P finds who reaches them, Pᵀ whom they reach."""
+class Course:
+    """A chain under one policy, which stops outside the `live` states. Its matrix is P."""
 
-    def grow(sets: tuple[Array, Array]) -> tuple[Array, Array]:
-        found, _ = sets
-        return found | (spread(found.astype(float)) > NEGLIGIBLE), found
+    onward: Linear  # v -> P v
+    inflow: Linear  # d -> Pᵀ d
 
-    return jax.lax.while_loop(lambda sets: (sets[0] != sets[1]).any(), grow, (seeds, ~seeds))[0]
+    def __init__(self, chain: Chain, policy: Array, live: Array) -> None:
+        self.chain, self.live = chain, live
+        self.shares = as_chances(policy, chain.valid) * live[:, None]
+        if chain.matrix is not None:
+            self.matrix = matrix = (self.shares[..., None] * chain.matrix).sum(axis=1)
+            self.onward = lambda values: (matrix * values).sum(axis=1)
+            self.inflow = lambda visits: (matrix * visits[:, None]).sum(axis=0)
+        elif chain.transitions is not None and policy.ndim == 1:
+            rows = chain.transitions.rows(policy, live)
+            self.onward, self.inflow = rows.onward, rows.inflow
+        else:
+            self.onward = lambda values: state_values(self.shares, chain.expected(values))
+            self.inflow = lambda visits: jax.linear_transpose(self.onward, visits)(visits)[0]
+
+    def totals(self, per_step: Array, guess: Array, goal: Goal) -> tuple[Array, Array]:
+        """Solve x = per_step + γ P x - gain, and say whether that stalled."""
+        chain = self.chain
+
+        def step(values: Array) -> Array:
+            return chain.discount * self.onward(values) - chain.gain(values)
+
+        return self._solve(step, per_step * self.live, guess, goal, transposed=False)
+
+    def occupancy(self, arrivals: Array, guess: Array, goal: Goal) -> tuple[Array, Array]:
+        """Solve d = arrivals + γ Pᵀ d. Where values are relative it gives (1 - γ) d, a distribution."""
+        chain = self.chain
+        share, first = chain.anchor * chain.discount, jnp.arange(chain.size) == 0
+
+        def step(visits: Array) -> Array:
+            return (chain.discount * self.inflow(visits)).at[0].add(-share * visits.sum())
+
+        constant = (1 - share) * arrivals + share * arrivals.sum() * first
+        return self._solve(step, constant, jnp.where(guess.any(), guess, arrivals), goal, transposed=True)
+
+    def reaching(self, targets: Array) -> tuple[Array, Array]:
+        """The states that lead to `targets`, and whether the search was given up."""
+        return self._closure(targets, self.onward, lambda edges: edges)
+
+    def reached_from(self, sources: Array) -> tuple[Array, Array]:
+        return self._closure(sources, self.inflow, lambda edges: (edges[1], edges[0], edges[2]))
+
+    def _solve(
+        self, step: Linear, constant: Array, guess: Array, goal: Goal, transposed: bool
+    ) -> tuple[Array, Array]:
+        chain = self.chain
+        if chain.iterative:
+            return settle(step, constant, guess, goal)
+        # Solving for the residual lets each iteration mend the last one's leak and rounding.
+        residual, discount = (
+            constant + step(guess) - guess,
+            jnp.minimum(chain.discount, 1 - LEAK * chain.anchor),
+        )
+        if chain.matrix is None:
+            edges = chain.edges(discount * self.shares)
+            change = direct.solve(edges, residual, chain.anchor * discount, transposed)
+        else:
+            system = (jnp.eye(chain.size) - discount * self.matrix).at[:, 0].add(chain.anchor * discount)
+            change = jnp.linalg.solve(system.T if transposed else system, residual)
+        return guess + change, jnp.array(False)
+
+    def _closure(self, seeds: Array, spread: Linear, turned: Callable) -> tuple[Array, Array]:
+        if self.chain.factorise:
+            edges = significant(self.chain.edges(self.shares))
+            return jnp.isfinite(direct.hops(turned(edges), seeds)), jnp.array(False)
+
+        def grow(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            found, _, rounds = state
+            more = found | (spread(found.astype(float)) > NEGLIGIBLE)
+            return more, (more != found).any(), rounds + 1
+
+        first = seeds, jnp.array(True), jnp.zeros((), int)
+        return jax.lax.while_loop(lambda state: state[1] & within_reach(self.chain, state[2]), grow, first)[
+            :2
+        ]
 
 
-def _fixed_point(operator: Linear, constant: Array) -> Array:
-    """x = constant + operator(x), or NaN if that is not reached.
+def significant(edges: direct.Edges) -> direct.Edges:
+    return *edges[:2], edges[2] * (edges[2] > NEGLIGIBLE)
 
-    BiCGSTAB is quick but can break down, so plain sweeps, which cannot, have the last word.
-    """
 
-    def error(x: Array, swept: Array) -> Array:
-        return abs(swept - x).max() - RESIDUAL * abs(swept).max()
-
-    def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        _, x, count = state
-        return x, constant + operator(x), count + 1
-
-    guess, _ = bicgstab(lambda x: x - operator(x), constant, tol=RESIDUAL, maxiter=MAX_SWEEPS // 20)
-    helped = abs(constant + operator(guess) - guess).max() <= abs(constant).max()
-    x, swept, _ = jax.lax.while_loop(
-        lambda state: (error(*state[:2]) > 0) & (state[2] < MAX_SWEEPS),
-        sweep,
-        sweep((guess, jnp.where(helped, guess, 0.0), jnp.zeros((), int))),
-    )
-    return jnp.where(error(x, swept) <= 0, swept, jnp.nan)
+def within_reach(chain: Chain, rounds: Array) -> Any:
+    return chain.transitions is None or rounds < LONGEST_SEARCH

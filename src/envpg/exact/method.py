@@ -1,4 +1,4 @@
-"""The `exact` method: policy iteration, the exact gradient and a quasi-Newton step."""
+"""The `exact` method: its settings, and its local searches as the race runs them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,24 +6,31 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from envpg.core.parameters import Floats, Points
-from envpg.core.policy import TablePolicy
+from envpg.core.policy import Policy, TablePolicy, table_policy
 from envpg.core.problem import Problem
-from envpg.core.space import DesignSpace
-from envpg.exact.policy_iteration import Softness
-from envpg.exact.queries import optimal_policy
-from envpg.exact.theorem import KnownProblem
+from envpg.exact.chain import DENSE_STATES
+from envpg.exact.descent import Search, best_policy, descend
+from envpg.exact.known import Guess, KnownProblem
+from envpg.exact.theorem import Question
+from envpg.exact.trouble import answered, no_optimum, stronger
 from envpg.limits import check_whole
-from envpg.search import quasi_newton
-from envpg.search.quasi_newton import Descent
+from envpg.search.lagrangian import Lagrangian
+from envpg.search.moves import combinations
 from envpg.search.race import Heat, Leg, Runner
 
 LEADERS = 10
 MOVES_PER_HEAT = 32
+NEIGHBOURS_PER_HEAT = 8
 # On a large model the default search is cut, until its local searches times their work come to this.
 SEARCH_WORK = 40_000_000
+# So many discrete designs are simply all tried, if that can be afforded.
+ENUMERATED = 256
+# A bold first step would leap out of the narrow basins that moves of Points are meant to find.
+FIRST_STEP, FIRST_STEP_OF_POINTS = 0.05, 0.003
+# Flows that rounding leaves in a mixture do not make a policy randomised.
+NEGLIGIBLE_CHANCE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -31,12 +38,43 @@ class Exact:
     """Settings of the `exact` method. `Exact(starts=1, moves=0)` is a plain local search."""
 
     starts: int | None = None  # by default 32
-    moves: int | None = None  # by default 32, and 384 more for each row of `Points`
+    moves: int | None = None  # by default 32, and more for each row of `Points` and each discrete number
+    # On a large model, the error allowed in values during the search, as a share of the cost. The costs
+    # that it compares are far closer, and the one that it returns is found afresh.
+    tolerance: float = 1e-6
 
     def __post_init__(self) -> None:
         for name, least in (("starts", 1), ("moves", 0)):
             if getattr(self, name) is not None:
                 check_whole(name, getattr(self, name), least)
+
+    def heats(self, problem: Problem, work: int) -> list[Heat]:
+        space = problem.space
+        affordable = SEARCH_WORK // (work * (8 if problem.expected_constraints else 1))
+        rows = sum(kind.count for kind in problem.design.values() if isinstance(kind, Points))
+        discrete, count = int((space.discrete & (space.extent > 0)).sum()), combinations(space)
+        smooth = bool(space.smooth.any())
+        effort = 3 if problem.constraints else 1
+        legs = Leg(20 * effort, MOVES_PER_HEAT // 3), Leg(60 * effort, LEADERS)
+        final = Heat((Leg((200 + 50 * space.size) * effort, 1),))
+
+        starts = self.starts or (int(np.clip(affordable // 4, 2, 32)) if smooth or discrete else 1)
+        moves = min(32 + 384 * rows, affordable) * smooth if self.moves is None else self.moves * smooth
+        # Without a gradient to follow, a candidate costs one evaluation and not some thirty.
+        tries = max(affordable * (1 if smooth else 30), 16 * discrete + 16)
+        neighbours = (
+            min(count - 1, tries, 64 + 64 * discrete) if self.moves is None else self.moves * bool(discrete)
+        )
+        if discrete and self.moves is None and count <= min(ENUMERATED, tries):
+            neighbours, per_heat = count - 1, MOVES_PER_HEAT
+        else:
+            per_heat = NEIGHBOURS_PER_HEAT
+        return [
+            Heat(legs, starts=starts),
+            *(Heat(legs, neighbours=min(left, per_heat)) for left in range(neighbours, 0, -per_heat)),
+            *(Heat(legs, moves=min(left, MOVES_PER_HEAT)) for left in range(moves, 0, -MOVES_PER_HEAT)),
+            final,
+        ]
 
 
 class ExactSearch:
@@ -45,45 +83,70 @@ class ExactSearch:
     concurrent = True
 
     def __init__(self, settings: Exact, problem: Problem) -> None:
-        self.problem, self.known = problem, KnownProblem.of(problem, problem.example_design())
-        rows = sum(kind.count for kind in problem.design.values() if isinstance(kind, Points))
-        affordable = SEARCH_WORK // self.known.work(problem.example_design())
-        starts = settings.starts or int(np.clip(affordable // 4, 2, 32))
-        moves = min(32 + 384 * rows, affordable) if settings.moves is None else settings.moves
-        legs = Leg(20, MOVES_PER_HEAT // 3), Leg(60, LEADERS)
-        self.heats = [
-            Heat(legs, starts=starts),
-            *(Heat(legs, moves=min(left, MOVES_PER_HEAT)) for left in range(moves, 0, -MOVES_PER_HEAT)),
-            Heat((Leg(200 + 50 * problem.space.size, 1),)),
-        ]
-
-    def start(self, unit: Floats, seed: int) -> Descent:
-        return quasi_newton.begin(unit)
-
-    def move(self, parent: Descent, unit: Floats) -> Descent:
-        return quasi_newton.begin(unit)
-
-    def run(self, state: Descent, effort: int, seed: int) -> Runner:
         with jax.enable_x64(True):
-            state = jax.tree.map(
-                np.asarray, _descend(self.known, self.problem.space, state, np.array(effort))
-            )
+            self.known = known = KnownProblem.of(problem, settings.tolerance).on_device()
+            self.cold, self.space = known.cold(), problem.space
+            self.heats = settings.heats(problem, known.work())
+            if known.shape(known.inner)[0] <= DENSE_STATES:
+                self.known = known._replace(tolerance=0 * known.tolerance)
+        has_points = any(isinstance(kind, Points) for kind in problem.design.values())
+        self.first_step = FIRST_STEP_OF_POINTS if has_points else FIRST_STEP
+
+    def start(self, unit: Floats, seed: int) -> Search:
+        return self._begin(unit, self.cold)
+
+    def move(self, parent: Search, unit: Floats) -> Search:
+        return self._begin(unit, parent.guess)
+
+    def run(self, state: Search, effort: int, seed: int) -> Runner:
+        state = self.descended(state, effort, self.space.smooth)
+        cost, excess, gradient = state.best
+        prices = state.lagrangian.prices(excess)
         return Runner(
-            state, np.asarray(state.point), float(state.cost), float(np.linalg.norm(state.gradient))
+            state,
+            np.asarray(state.descent.point),
+            float(cost),
+            float(np.linalg.norm(state.descent.gradient)),
+            # Twice the price, so that a search which has yet to become feasible gains nothing by it.
+            penalty=2 * float(prices @ excess.clip(0)),
+            feasible=state.best.feasible,
+            gradient=gradient,
+            prices=prices,
         )
 
-    def policy(self, runner: Runner) -> TablePolicy:
-        return optimal_policy(self.problem, self.problem.space.from_unit(runner.unit)).greedy
+    def descended(self, state: Search, effort: int, moves: np.ndarray) -> Search:
+        known = self.known
+        with jax.enable_x64(True):
+            while not state.descent.done:
+                state = jax.tree.map(np.asarray, descend(known, state, np.array(effort), moves))
+                if not state.troubled:
+                    break
+                question = self._question(state, state.descent.trial)
+                if (harder := stronger(known, question)) is None:
+                    raise no_optimum(known, question)
+                known, state = harder, state._replace(troubled=np.array(False))
+        return state
+
+    def policy(self, runner: Runner) -> Policy:
+        state: Search = runner.state
+
+        def ask(known: KnownProblem, question: Question) -> Any:
+            return _policy(known, runner.unit, state.lagrangian, state.guess)
+
+        with jax.enable_x64(True):
+            _, policy = answered(ask, self.known, self._question(state, runner.unit))
+        if policy.dtype.kind == "i":
+            return TablePolicy(policy.astype(int), timed=policy.ndim == 2)
+        return table_policy(policy, NEGLIGIBLE_CHANCE)
+
+    def _begin(self, unit: Floats, guess: Guess) -> Search:
+        return Search.begin(unit, self.first_step, Lagrangian.begin(self.known.limits.size), guess)
+
+    def _question(self, state: Search, unit: Any) -> Question:
+        return Question(self.space.numbers(unit), prices=state.lagrangian.multipliers, guess=state.guess)
 
 
 @eqx.filter_jit
-def _descend(known: KnownProblem, space: DesignSpace, descent: Descent, evaluations: Any) -> Descent:
-    def iterate(state: tuple[Descent, Array]) -> tuple[Descent, Array]:
-        descent, left = state
-        analysis = known.optimal(space.from_unit(descent.trial), Softness())
-        gradient = space.unit_gradient(analysis.gradient)
-        return quasi_newton.update(descent, analysis.cost, gradient, space.extent), left - 1
-
-    return jax.lax.while_loop(lambda state: ~state[0].done & (state[1] > 0), iterate, (descent, evaluations))[
-        0
-    ]
+def _policy(known: KnownProblem, unit: Any, lagrangian: Lagrangian, guess: Guess) -> tuple[Any, Any]:
+    analysis = best_policy(known, unit, lagrangian, guess)
+    return analysis.rough_cost, analysis.policy

@@ -12,12 +12,11 @@ from jaxtyping import Array
 from envpg.core.parameters import Floats
 from envpg.core.policy import TablePolicy
 from envpg.core.problem import Problem
-from envpg.core.softness import state_values
-from envpg.core.space import DesignSpace
 from envpg.errors import InputError
+from envpg.exact.known import KnownProblem
 from envpg.exact.policy_iteration import Softness
 from envpg.exact.queries import optimal_policy
-from envpg.exact.theorem import KnownProblem
+from envpg.exact.theorem import Question, analyse
 from envpg.search.annealing import PAPER_ANNEALING, Annealing, Stretch, Walk
 from envpg.search.race import Runner, lone_heats
 
@@ -46,7 +45,10 @@ class OracleDescent:
     concurrent = True
 
     def __init__(self, settings: Oracle, problem: Problem) -> None:
-        self.problem, self.known = problem, KnownProblem.of(problem, problem.example_design())
+        if problem.constraints or problem.space.discrete.any():
+            raise InputError('The oracle takes no constraints and no discrete parameters: use method="exact"')
+        with jax.enable_x64(True):
+            self.problem, self.known = problem, KnownProblem.of(problem).on_device()
         self.heats = lone_heats(Stretch(settings.annealing, settings.iterations).split())
 
     def start(self, unit: Floats, seed: int) -> _Cooling:
@@ -58,24 +60,23 @@ class OracleDescent:
 
     def run(self, state: _Cooling, effort: Stretch, seed: int) -> Runner:
         with jax.enable_x64(True):
-            state = jax.device_get(
-                _cool(self.known, self.problem.space, state, jax.tree.map(np.array, effort))
-            )
+            state = jax.device_get(_cool(self.known, state, jax.tree.map(np.array, effort)))
         return Runner(state, np.asarray(state.walk.unit), float(state.cost), float(state.walk.gradient_norm))
 
     def policy(self, runner: Runner) -> TablePolicy:
-        return optimal_policy(self.problem, self.problem.space.from_unit(runner.unit)).greedy
+        return optimal_policy(self.problem, self.problem.space.design_at(runner.unit)).greedy
 
 
 @eqx.filter_jit
-def _cool(known: KnownProblem, space: DesignSpace, cooling: _Cooling, stretch: Stretch) -> _Cooling:
+def _cool(known: KnownProblem, cooling: _Cooling, stretch: Stretch) -> _Cooling:
+    space = known.space
+
     def iterate(iteration: Array, cooling: _Cooling) -> _Cooling:
-        knobs, design = stretch.knobs(iteration), space.from_unit(cooling.walk.unit)
-        analysis = known.optimal(design, Softness(knobs.temperature * cooling.step_cost))
-        walk = cooling.walk.step(space.unit_gradient(analysis.gradient), knobs.design_rate, space.extent)
-        visits = analysis.occupancy * analysis.policy.sum(axis=-1)
-        costs = state_values(analysis.policy, abs(known.generalised_q(design, 0 * analysis.values)))
-        step_cost = visits @ costs / visits.sum()
+        knobs, numbers = stretch.knobs(iteration), space.numbers(cooling.walk.unit)
+        analysis = analyse(known, Question(numbers, Softness(knobs.temperature * cooling.step_cost)))
+        walk = cooling.walk.step(analysis.gradient * space.scale, knobs.design_rate, space.extent)
+        costs = abs(known.generalised_q(numbers, jnp.zeros(analysis.values.shape[-1])))
+        step_cost = (analysis.flows * costs).sum() / analysis.flows.sum()
         return _Cooling(walk, jnp.where(step_cost > 0, step_cost, 1.0), analysis.cost)
 
     return jax.lax.fori_loop(0, stretch.iterations, iterate, cooling)

@@ -1,139 +1,171 @@
 """The Environment Parameter Gradient Theorem for a known model, as compiled code."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
-from envpg.core.model import Model
-from envpg.core.problem import Problem
-from envpg.core.softness import greedy, state_values
-from envpg.core.space import Design
-from envpg.errors import InputError
-from envpg.exact.chain import DENSE_STATES, NEGLIGIBLE, Chain, closure
-from envpg.exact.policy_iteration import Softness, policy_iteration, policy_values, terminating_actions
+from envpg.core.softness import greedy
+from envpg.exact.chain import NEGLIGIBLE, Chain, Course, as_chances, under
+from envpg.exact.horizon import analyse_horizon
+from envpg.exact.known import Analysis, Guess, KnownProblem
+from envpg.exact.policy_iteration import Softness, Valued, policy_iteration, terminating_actions
+from envpg.exact.sweeps import ROUNDING, Goal
 
 
-class Analysis(NamedTuple):
-    """All that the theorem says of one policy at one design."""
+class Question(NamedTuple):
+    """What to analyse: the optimal policy at a design, unless a `policy` is given."""
 
-    cost: Array  # inf where the policy never ends or none is optimal
-    policy: Array  # [state, action]; zero at terminal states
-    values: Array  # [state]
-    action_values: Array  # [state, action], without the entropy term
-    occupancy: Array  # [state]
-    direct: Design
-    start: Design
-    build: Design
-
-    @property
-    def gradient(self) -> Design:
-        """The whole gradient for an optimal policy (Corollary 1) or one that ignores the design."""
-        return jax.tree.map(lambda *terms: sum(terms), self.direct, self.start, self.build)
+    numbers: Any
+    softness: Softness = Softness()
+    policy: Any = None
+    prices: Any = None  # of the constraints' excesses
+    guess: Guess | None = None
 
 
-class KnownProblem(NamedTuple):
-    """A problem with a model, as an argument for compiled code. Use it with float64 on."""
+def analyse(known: KnownProblem, question: Question, chain: Chain | None = None) -> Analysis:
+    """`chain` is that of the question's design, for a caller who asks several questions there."""
+    design = known.space.decode(question.numbers)
+    chain = chain or known.chain(design)
+    if known.rules.horizon:
+        analysis = analyse_horizon(known, chain, *question[:4])
+    else:
+        chain = chain.surcharged(known.surcharge(known.inner, design, question.prices))
+        question = question._replace(guess=jax.tree.map(jnp.asarray, question.guess or known.cold()))
+        analysis = (_optimal if question.policy is None else _following)(known, chain, question)
+    faulty = known.model.faulty(design) | known.rules.average & chain.terminal.any()
 
-    model: Model
-    build_cost: Callable[[Design], Array]
-    discount: np.ndarray | float
-    must_end: bool
+    def guarded(cost: Array) -> Array:
+        return jnp.where(jnp.isfinite(cost) & ~faulty, cost, jnp.inf)
 
-    @staticmethod
-    def of(problem: Problem, design: Design) -> "KnownProblem":
-        if not isinstance(problem.dynamics, Model):
-            raise InputError(
-                'Exact answers need a Model, but this problem has a Simulator: use method="learn"'
-            )
-        if problem.objective.horizon is not None:
-            raise InputError(
-                'Exact answers need Discounted or UntilTerminal: for FiniteHorizon, use method="learn"'
-            )
-        discount = float(problem.objective.discount)
-        with jax.enable_x64(True):
-            # Equinox takes longer to bind a method than a small model takes to solve.
-            model = type(problem.dynamics).prepared(problem.dynamics, design)
-            build_cost = problem.prepared_build_cost(design)
-        return KnownProblem(
-            model, build_cost, discount if discount == 1 else np.array(discount), discount == 1
-        )
+    return analysis._replace(
+        cost=guarded(analysis.cost), rough_cost=guarded(analysis.rough_cost), faulty=faulty
+    )
 
-    def work(self, design: Design) -> int:
-        """Roughly what one analysis costs, in backups of one state and action."""
-        models = self.model, self.model.interior()
-        with jax.enable_x64(True):
-            (states, actions), (inner, _) = (jax.eval_shape(model.valid, design).shape for model in models)
-        return actions * (states + inner * min(inner, DENSE_STATES))
 
-    def chain(self, design: Design) -> Chain:
-        return Chain(self.model.interior(), design, self.discount)
+def _optimal(known: KnownProblem, chain: Chain, question: Question) -> Analysis:
+    softness, valid = question.softness, known.model.valid(known.space.decode(question.numbers))
+    assert question.guess is not None
+    given, earlier = known.model.first_policy(), question.guess.actions - 1
+    actions = greedy(chain.costs, chain.valid) if given is None else given[: chain.size].astype(jnp.int32)
+    actions = jnp.where((earlier >= 0) & under(earlier, chain.valid), earlier, actions)
+    ends, given_up = jnp.array(True), jnp.array(False)
+    if known.rules.must_end:
+        actions, ends, given_up = terminating_actions(chain, actions)
+    first = actions if softness.temperature is None else as_chances(actions, valid)
+    # Without a way out there is nothing to solve, and NaN stops the iteration at once.
+    values = jnp.where(ends.all(), question.guess.values, jnp.nan)
+    valued = policy_iteration(chain, first, values, softness, known.tolerance, known.rules.must_end)
 
-    def optimal(self, design: Design, softness: Softness) -> Analysis:
-        """The analysis of the optimal policy."""
-        chain = self.chain(design)
-        actions, ends = self._first_actions(chain)
-        policy, values = policy_iteration(chain, actions, softness)
+    def with_entry_states(action_values: Array) -> Array:
+        return softness.best_policy(action_values, valid).at[: chain.size].set(valued.policy)
 
-        def with_entry_states(action_values: Array) -> Array:
-            best = softness.best_policy(action_values, self.model.valid(design))
-            return best.at[: chain.size].set(policy)
-
-        analysis = self._analyse(design, chain, values, with_entry_states, softness)
+    course = chain.following(valued.policy)
+    analysis = _analysed(known, course, question, valued, with_entry_states)
+    sound, visits = jnp.array(True), analysis.occupancy
+    if known.rules.must_end:
         # A policy that is paid to circle gives a singular system, and visits of any sign and size.
-        visits = analysis.occupancy
-        sound = ends.all() & (visits.max() < 1 / NEGLIGIBLE) & (visits.min() > -1e-6 * visits.max())
-        return analysis._replace(cost=jnp.where(sound & jnp.isfinite(analysis.cost), analysis.cost, jnp.inf))
+        sound = (visits.max() < 1 / NEGLIGIBLE) & (visits.min() > -1e-6 * visits.max())
+    if known.rules.average:
+        sound, given_up = _has_one_class(course, visits)
+    return _judged(analysis, sound, given_up)
 
-    def following(self, design: Design, policy: Array, softness: Softness) -> Analysis:
-        """The analysis of a given policy, which may circle in states that it never reaches."""
-        chain = self.chain(design)
-        policy = policy * ~self.model.terminal(design)[:, None]
-        inner = policy[: chain.size]
-        ends = closure(chain.terminal, chain.onward(inner)) if self.must_end else jnp.ones(chain.size, bool)
-        stopped = policy.at[: chain.size].multiply(ends[:, None])
-        values = policy_values(chain, stopped[: chain.size], softness)
-        analysis = self._analyse(design, chain, values, lambda _: stopped, softness)
-        reached = closure(analysis.occupancy[: chain.size] > NEGLIGIBLE, chain.inflow(inner))
-        return analysis._replace(cost=jnp.where((reached & ~ends).any(), jnp.inf, analysis.cost))
 
-    def generalised_q(self, step_design: Design, values: Array) -> Array:
-        """Equation (5), given the values of the future design."""
-        return self.model.action_values(step_design, self.discount * values)
+def _following(known: KnownProblem, chain: Chain, question: Question) -> Analysis:
+    """A given policy may circle in states that it never reaches."""
+    assert question.guess is not None
+    inner, ends, given_up = question.policy[: chain.size], jnp.ones(chain.size, bool), jnp.array(False)
+    if known.rules.must_end:
+        ends, given_up = chain.following(inner).reaching(chain.terminal)
+    live = ends & ~chain.terminal
+    valued = policy_iteration(
+        chain, inner, question.guess.values, question.softness, known.tolerance, known.rules.must_end, live
+    )
+    course = chain.following(inner, live)
+    analysis = _analysed(known, course, question, valued, lambda _: question.policy)
+    sound = jnp.array(True)
+    if known.rules.must_end:
+        reached, cut_short = course.reached_from(analysis.occupancy[: chain.size] > NEGLIGIBLE)
+        sound, given_up = ~(reached & ~ends).any(), given_up | cut_short
+    if known.rules.average:
+        sound, given_up = _has_one_class(course, analysis.occupancy)
+    return _judged(analysis, sound, given_up)
 
-    def _first_actions(self, chain: Chain) -> tuple[Array, Array]:
-        given = self.model.first_policy()
-        if self.must_end and given is None:
-            return terminating_actions(chain)
-        actions = greedy(chain.costs, chain.valid) if given is None else given[: chain.size]
-        return actions, jnp.ones(chain.size, bool)
 
-    def _analyse(
-        self,
-        design: Design,
-        chain: Chain,
-        inner_values: Array,
-        choose: Callable[[Array], Array],
-        softness: Softness,
-    ) -> Analysis:
-        start, pull_back_start = jax.vjp(self.model.start, design)
-        is_entry = jnp.arange(len(start)) >= chain.size
-        future_values = jnp.zeros_like(start).at[: chain.size].set(inner_values)
-        action_values, pull_back = jax.vjp(self.generalised_q, design, future_values)
+def _analysed(
+    known: KnownProblem, course: Course, question: Question, valued: Valued, choose: Callable[[Array], Array]
+) -> Analysis:
+    numbers, softness, _, prices, guess = question
+    assert guess is not None
+    chain, design = course.chain, known.space.decode(numbers)
+    valid, gain = known.model.valid(design), chain.gain(valued.values)
+    start, pull_back_start = jax.vjp(known.start, numbers)
+    live = (~known.model.terminal(design)).at[: chain.size].set(course.live)
+    has_entry_states = len(start) > chain.size
+
+    future_values = jnp.zeros_like(start).at[: chain.size].set(valued.values)
+    action_values, pull_back = jax.vjp(partial(known.generalised_q, prices=prices), numbers, future_values)
+    policy, values, arrivals = valued.policy, valued.values, start
+    if has_entry_states:
         policy = choose(action_values)
-        values = state_values(policy, action_values + softness.penalties(policy, self.model.valid(design)))
-
+        values = (live * softness.paid(policy, action_values, valid) - gain).at[: chain.size].set(values)
         # Pulled back to the future values, a backup says where its states lead.
-        _, arrivals = pull_back((start * is_entry)[:, None] * policy)
-        inner_visits = chain.occupancy(policy[: chain.size], (start + arrivals)[: chain.size])
-        occupancy = start.at[: chain.size].set(inner_visits)
+        arrivals += pull_back((start * live).at[: chain.size].set(0)[:, None] * as_chances(policy, valid))[1]
 
-        # Pulled back to the design, it gives Theorem 1's direct term for all parameters at once.
-        direct, _ = pull_back(occupancy[:, None] * policy)
-        build_cost, build = jax.value_and_grad(lambda design: 1.0 * self.build_cost(design))(design)
-        cost = start @ values + build_cost
-        (start_term,) = pull_back_start(values)
-        return Analysis(cost, policy, values, action_values, occupancy, direct, start_term, build)
+    # `share` is 1 - discount where values are relative. `steps` undoes that, except for an average.
+    share = 1 - chain.anchor * chain.discount
+    steps = 1.0 if known.rules.average else 1 / share
+    goal = Goal(known.tolerance / chain.size, jnp.where(valued.settled, jnp.inf, 0))
+    visits, stalled = course.occupancy(arrivals[: chain.size], guess.visits, goal)
+    occupancy = steps * (share * start).at[: chain.size].set(visits)
+    flows = (occupancy * live)[:, None] * as_chances(policy, valid)
+
+    # Pulled back to the design, a backup gives Theorem 1's direct term for all parameters at once.
+    direct, _ = pull_back(flows)
+    (start_term,) = pull_back_start(steps * share * values)
+    build_cost, build = known.priced(numbers)
+    totals, surcharge = known.totals(design, flows, prices)
+    rough_cost = jnp.where(
+        valued.settled, steps * (share * start @ values + gain) + build_cost - surcharge, jnp.inf
+    )
+    # Each visit to a state misses its residual, so adding those squares the error.
+    cost = jnp.where(stalled, jnp.inf, rough_cost + steps * visits @ valued.residuals)
+
+    weight = (
+        occupancy @ live if known.rules.must_end else 1.0 if known.rules.average else 1 / (1 - chain.discount)
+    )
+    error = weight * (valued.span + ROUNDING * abs(values).max())
+    level = -occupancy @ values if known.rules.average else steps * gain
+    actions = valued.policy if valued.policy.ndim == 1 else valued.policy.argmax(axis=-1).astype(jnp.int32)
+    return Analysis(
+        cost=cost,
+        rough_cost=rough_cost,
+        error=error,
+        totals=totals,
+        policy=policy,
+        values=values + level,
+        action_values=action_values - gain + level,
+        occupancy=occupancy,
+        flows=flows,
+        direct=direct,
+        start=start_term,
+        build=build,
+        guess=Guess(actions + 1, valued.values, visits),
+        stalled=valued.stalled | stalled,
+        faulty=jnp.array(False),
+    )
+
+
+def _has_one_class(course: Course, visits: Array) -> tuple[Array, Array]:
+    """Whether every state leads to the most visited one."""
+    size = course.chain.size
+    leads_there, given_up = course.reaching(jnp.arange(size) == visits[:size].argmax())
+    return leads_there.all(), given_up
+
+
+def _judged(analysis: Analysis, sound: Array, given_up: Array) -> Analysis:
+    cost, rough_cost = (jnp.where(sound & ~given_up, cost, jnp.inf) for cost in analysis[:2])
+    return analysis._replace(cost=cost, rough_cost=rough_cost, stalled=analysis.stalled | given_up)

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 
 from envpg.core.external import MASK
-from envpg.errors import InputError
+from envpg.errors import InputError, suggestion
 
 Apply = Callable[[Any, dict[str, Any]], object]
 
@@ -30,7 +30,14 @@ class BadStep(Exception):
 
 
 class Copy:
-    def __init__(self, blueprint: Blueprint, horizon: int | None = None, discount: float = 1.0) -> None:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        horizon: int | None = None,
+        discount: float = 1.0,
+        auxiliary: tuple[str, ...] = (),
+    ) -> None:
+        self.auxiliary = auxiliary
         self.blueprint, self.horizon, self.discount = blueprint, horizon, discount
         self.env = blueprint.make()
         if not isinstance(self.env, gymnasium.Env):
@@ -40,7 +47,7 @@ class Copy:
             if isinstance(layer, TimeLimit):
                 layer._max_episode_steps = math.inf  # type: ignore[assignment]
         self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
-        self.applied: bytes | None = None
+        self.applied: Mapping[str, Any] | None = None
         self.time = 0
         self.observation: Any = None
 
@@ -50,11 +57,19 @@ class Copy:
         return np.ravel(self.observation[MASK]).astype(np.int8) if has_mask else None
 
     def apply(self, design: Mapping[str, Any]) -> None:
-        values = {name: np.array(value) if value.ndim else float(value) for name, value in design.items()}
-        self.blueprint.apply(self.env, values)
-        self.applied = _fingerprint(design)
+        # Copies, since `apply` may change what it is given.
+        own = {
+            name: value.copy() if isinstance(value, np.ndarray) else value for name, value in design.items()
+        }
+        self.blueprint.apply(self.env, own)
+        self.applied = design
 
-    def reset(self, design: Mapping[str, Any], seed: int) -> np.ndarray:
+    def actions(self, rows: Any) -> Any:
+        """Some actions, each of the type that the environment expects."""
+        is_one = isinstance(self.action_space, spaces.Discrete)
+        return np.asarray(rows).tolist() if is_one else np.array(rows, self.action_space.dtype)
+
+    def reset(self, design: Mapping[str, Any], seed: int) -> list[float]:
         self.apply(design)
         self.observation, _ = self.env.reset(seed=seed)
         self.time = 0
@@ -62,16 +77,14 @@ class Copy:
             self.applied = None
         return flattened(self.observation, self.observation_space)
 
-    def step(self, design: Mapping[str, Any], action: Any) -> tuple[float, bool, np.ndarray]:
-        """The cost, whether the episode is over, and the observation. Reward becomes cost here alone."""
-        if self.applied != _fingerprint(design):
+    def step(self, design: Mapping[str, Any], action: Any) -> list[float]:
+        """The cost, whether the episode is over, the auxiliary costs and the observation, in one row.
+
+        Reward becomes cost here alone.
+        """
+        if design is not self.applied:
             self.apply(design)
-        action = (
-            int(action)
-            if isinstance(self.action_space, spaces.Discrete)
-            else np.array(action, self.action_space.dtype)
-        )
-        self.observation, reward, terminated, truncated, _ = self.env.step(action)
+        self.observation, reward, terminated, truncated, info = self.env.step(action)
         self.time += 1
         if (
             truncated
@@ -83,10 +96,14 @@ class Copy:
                 f"truncated an episode after {self.time} steps, so the rest of its cost is unknown: use "
                 f"FiniteHorizon({self.time}), or leave truncation to gymnasium's TimeLimit, which envpg lifts"
             )
-        if getattr(reward, "size", 1) != 1:
-            raise BadStep(f"returned a reward of shape {np.asarray(reward).shape} in place of one number")
-        cost = -float(reward.item() if isinstance(reward, np.ndarray) else reward)  # type: ignore[arg-type]
-        return cost, bool(terminated or truncated), flattened(self.observation, self.observation_space)
+        row = [-_number("a reward", reward), bool(terminated or truncated)]
+        for name in self.auxiliary:
+            if name not in info:
+                raise BadStep(
+                    f"returned no {name!r} in its info, which a constraint bounds{suggestion(name, info)}"
+                )
+            row.append(_number(f"an info[{name!r}]", info[name]))
+        return row + flattened(self.observation, self.observation_space)
 
 
 def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
@@ -96,16 +113,20 @@ def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
         yield from layers(env.env)
 
 
-def flattened(observation: Any, space: spaces.Space) -> np.ndarray:
+def flattened(observation: Any, space: spaces.Space) -> list[float]:
     """An observation's numbers, with a Dict's entries in sorted order as JAX has them."""
-    if space.shape is None:
+    if (shape := space.shape) is None:
         parts = sorted(space.items()) if isinstance(space, spaces.Dict) else enumerate(space)  # type: ignore[arg-type]
-        return np.concatenate([flattened(observation[key], part) for key, part in parts])
+        return [number for key, part in parts for number in flattened(observation[key], part)]
     array = np.asarray(observation)
-    if array.shape != space.shape:
-        raise BadStep(f"returned an observation of shape {array.shape}, but its space has {space.shape}")
-    return array.flatten()
+    if array.shape != shape:
+        raise BadStep(f"returned an observation of shape {array.shape}, but its space has {shape}")
+    return array.ravel().tolist()
 
 
-def _fingerprint(design: Mapping[str, Any]) -> bytes:
-    return b"".join([value.tobytes() for value in design.values()])
+def _number(what: str, value: Any) -> float:
+    if isinstance(value, float):
+        return value
+    if np.size(value) != 1:
+        raise BadStep(f"returned {what} of shape {np.shape(value)} in place of one number")
+    return float(np.asarray(value).item())

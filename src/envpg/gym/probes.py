@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from envpg.core.findings import PER_EPISODE, Check, Finding, idle_findings
+from envpg.core.layout import Layout
 from envpg.core.objectives import Objective
 from envpg.core.parameters import Real
 from envpg.gym.copy import Blueprint, layers
@@ -34,13 +35,17 @@ class Inspection:
         self.replay, self.parameters = Replayer(blueprint, objective, LONG), parameters
         # Far apart, and off the box's diagonal, along which a ratio of parameters would not change.
         rng = np.random.default_rng(0)
-        self.first, self.second = (
-            {
-                name: np.asarray(kind.low + rng.uniform(*shares, kind.shape) * (kind.high - kind.low))
-                for name, kind in parameters.items()
-            }
+        self.numbers = [
+            {name: _between(kind, rng.uniform(*shares, kind.shape)) for name, kind in parameters.items()}
             for shares in ((0.1, 0.35), (0.65, 0.9))
-        )
+        ]
+        # A discrete parameter is held through an episode, so only the others need be safe to change in one.
+        held = {name: self.numbers[0][name] for name, kind in parameters.items() if kind.discrete}
+        self.first, self.second = self._design(self.numbers[0]), self._design(self.numbers[1] | held)
+        self.far = self._design(self.numbers[1])
+
+    def _design(self, numbers: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        return Layout.of(self.parameters).design(np.concatenate([[], *map(np.ravel, numbers.values())]))
 
     def run(self, rare_effects: bool) -> Check:
         findings, reason = list(self._misuse()), None
@@ -93,13 +98,13 @@ class Inspection:
         if not same(self.baseline, self.replay.episode(self.second)):
             fix = "Draw all random numbers from self.np_random, and call super().reset(seed=seed)"
             yield Finding("fault", "Equal seeds and actions give different episodes", fix)
-        elif not same(self.baseline, self.replay.episode(self.second, self.first, self.second)):
+        elif not same(self.baseline, self.replay.episode(self.second, self.far, self.first, self.second)):
             what = "Applying a design depends on what was applied before, as with `mass *= factor`"
             yield Finding("fault", what, "Set each value from the design and a stock value alone")
 
     @property
     def _any_free(self) -> bool:
-        return any((kind.low < kind.high).any() for kind in self.parameters.values())
+        return any((kind.low < kind.high).any() and not kind.discrete for kind in self.parameters.values())
 
     def _reason_to_wait(self) -> str | None:
         """Why the design cannot change in mid-episode, if it cannot."""
@@ -169,18 +174,30 @@ class Inspection:
         }
         reference = self.replay.episode(self.first)
         if self.replay.length == LONG:  # Too dear to try one by one.
-            idle = same(reference, self.replay.episode(self.second), tolerance=0) and not self._starts_differ
-            return list(parts) if idle else [], [], len(parts)
+            inert = same(reference, self.replay.episode(self.far), tolerance=0) and not self._starts_differ
+            return list(parts) if inert else [], [], len(parts)
 
         def matters(name: str, index: Any, share: float) -> bool:
-            kind, changed = self.parameters[name], np.array(self.first[name])
+            kind, changed = self.parameters[name], np.array(self.numbers[0][name])
             changed[index] = np.clip(changed + share * (kind.high - kind.low), kind.low, kind.high)[index]
-            return not same(reference, self.replay.episode(self.first | {name: changed}), tolerance=0)
+            return not same(
+                reference, self.replay.episode(self._design(self.numbers[0] | {name: changed})), tolerance=0
+            )
 
         weak = [label for label, part in parts.items() if not matters(*part, SMALLEST_NUDGE)]
         faint = [label for label in weak if matters(*parts[label], 1) or matters(*parts[label], -1)]
-        # The two designs gave different episodes, so at least one number matters.
-        return [label for label in weak if label not in faint], faint, len(parts) + 1
+        idle = [label for label in weak if label not in faint]
+        # Either two designs gave different episodes, or a discrete number may act where no probe went.
+        return (
+            idle,
+            [label for label in faint if not self.parameters[parts[label][0]].discrete],
+            len(parts) + 1,
+        )
+
+
+def _between(kind: Real, shares: Any) -> np.ndarray:
+    numbers = np.asarray(kind.low + shares * (kind.high - kind.low))
+    return np.asarray(numbers.round()) if kind.discrete else numbers
 
 
 def _new_attribute(layer: Any, name: str, inner_names: set[str]) -> Finding:

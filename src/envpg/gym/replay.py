@@ -18,7 +18,7 @@ from envpg.errors import InputError, SolveError
 from envpg.gym.copy import BadStep, Blueprint, Copy
 from envpg.gym.pools import fault_from
 
-Design = dict[str, np.ndarray]
+Design = dict[str, Any]
 # What to apply before the step with this number, if anything.
 Schedule = Callable[[int], Design | None]
 
@@ -47,11 +47,10 @@ class Replayer:
             if (change := during(time)) is not None:
                 one.apply(design := change)
             self.steps += 1
-            cost, terminated, observation = one.step(design, _random_action(actions, one.mask))
-            rows.append([cost, terminated, *observation])
+            rows.append(one.step(design, one.actions([_random_action(actions, one.mask)])[0]))
             if not np.isfinite(rows[-1]).all():
                 raise BadStep(NOT_FINITE)
-            if terminated:
+            if rows[-1][1]:
                 break
         return rows
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import gymnasium
 from gymnasium.spaces import Space
 
-from envpg.core.external import ExternalSimulator, Pool
+from envpg.core.external import ExternalSimulator, Pool, Task
 from envpg.core.findings import Check
 from envpg.core.objectives import Objective
 from envpg.core.parameters import Real
@@ -44,10 +44,10 @@ class GymSimulator(ExternalSimulator):
         with closing(Copy(self.blueprint).env) as env:
             return env.observation_space, env.action_space
 
-    def pool(self, copies: int, objective: Objective) -> Pool:
+    def pool(self, copies: int, task: Task) -> Pool:
         if self.workers:
-            return WorkerPool(self.blueprint, copies, objective, self.workers)
-        return LocalPool(self.blueprint, copies, objective)
+            return WorkerPool(self.blueprint, copies, task, self.workers)
+        return LocalPool(self.blueprint, copies, task)
 
     def inspected(self, parameters: Mapping[str, Real], objective: Objective) -> tuple["GymSimulator", Check]:
         inspection = Inspection(self.blueprint, parameters, objective)

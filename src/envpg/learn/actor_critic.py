@@ -23,6 +23,7 @@ from envpg.learn.rollouts import Batch, Shape, merged, rows_of
 from envpg.learn.senses import View
 from envpg.learn.world import World
 from envpg.limits import check_whole
+from envpg.search.annealing import Knobs
 
 EXPLORATION = 0.5  # the chance that an exploring lane acts at random
 CRITIC_UPDATES, CRITIC_BATCH = 6, 192
@@ -68,6 +69,10 @@ class ActorCritic:
             Learning.begin(actor), Learning.begin(critic), critic, Scales.unknown(world), Moments.unknown()
         )
 
+    def sharpness(self, agent: "_Agent", knobs: Knobs) -> Array:
+        """The factor from the actor's outputs to its log chances."""
+        return agent.scales.values.deviation / agent.temperature(knobs)
+
     def outlook(self, agent: "_Agent", situation: Situation) -> "ActorCriticOutlook":
         return ActorCriticOutlook(agent, situation)
 
@@ -83,8 +88,8 @@ class _Agent(NamedTuple):
     def policy_network(self) -> Network:
         return self.actor.parameters
 
-    def temperature(self, situation: Situation) -> Array:
-        return situation.knobs.temperature * jnp.where(self.step_costs.mean > 0, self.step_costs.mean, 1.0)
+    def temperature(self, knobs: Knobs) -> Array:
+        return knobs.temperature * jnp.where(self.step_costs.mean > 0, self.step_costs.mean, 1.0)
 
     def preferences(self, actor: Network, features: Array) -> Array:
         """[view, action], in units of cost: the lower, the likelier."""
@@ -110,7 +115,8 @@ class _Agent(NamedTuple):
 
 class ActorCriticOutlook:
     def __init__(self, agent: _Agent, situation: Situation) -> None:
-        self.agent, self.situation, self.temperature = agent, situation, agent.temperature(situation)
+        self.agent, self.situation, self.temperature = agent, situation, agent.temperature(situation.knobs)
+        self.fitted_lanes = situation.shape.lanes
         world, uses = situation.world, situation.shape.steps
         self.sense = world.lookup(lambda views: world.sense(views, situation.unit), uses)
         self.policy = world.lookup(self._policy, uses)
@@ -187,7 +193,7 @@ class ActorCriticOutlook:
         views, shape, temperature = (
             merged(batch.views),
             self.situation.shape,
-            agent.temperature(self.situation),
+            agent.temperature(self.situation.knobs),
         )
 
         def loss(actor: Network, rows: Array) -> Array:

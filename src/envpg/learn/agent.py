@@ -81,6 +81,8 @@ class Situation(NamedTuple):
 class Outlook(Protocol):
     """An agent in one situation."""
 
+    fitted_lanes: int  # so many first lanes train the critic
+
     def behave(self, views: View, exploring: Array, draws: Array) -> Array:
         """Raw actions."""
 

@@ -13,12 +13,17 @@ _SETTLED = Knobs(temperature=0.007, spread=0.006, design_rate=0.001, network_rat
 _START = Annealing(Knobs(0.2, 0.03, 0.03, 1e-2), _SETTLED, warm_up=0.2)
 _MOVE = Annealing(Knobs(0.035, 0.015, 0.02, 5e-3), _SETTLED, warm_up=0.1)
 _POLISH = Annealing(_SETTLED, Knobs(0.003, 0.003, 1e-4, 3e-4))
+_NEIGHBOUR = Annealing(Knobs(0.06, 0.03, 0.015, 6e-3), Knobs(0.015, 0.015, 0.003, 3e-3), warm_up=0.1)
 LEADERS = 2
+NEIGHBOUR_HEATS, NEIGHBOURS = 6, 4
+# Under a bound on an expected cost, the end of a run is a few trials, each after a little more training.
+TRIALS, TRIAL_SHARE, RETRAINING_SHARE = 4, 0.035, 0.035
 
 
 class Effort(NamedTuple):
     stretch: Stretch
     scoring: int = 0  # steps for judging the greedy policy afterwards
+    trial: bool = False  # whether those are enough to vouch that it meets the bounds on expected costs
 
 
 def descent(recipe: Recipe) -> Annealing:
@@ -26,12 +31,18 @@ def descent(recipe: Recipe) -> Annealing:
 
     Twins cancel all noise but the design's own effect, so their perturbation can be small. A lone
     step needs a wide one to be heard, and pays for it with some smoothing.
+
+    Without twins, all that is heard while the policy is still poor is the build cost, which would shrink
+    the design until the task could no longer be learned. So there the build cost is phased in.
     """
     lone = recipe.perturb == "step" and not recipe.shape.mirrored
     first_spread, last_spread = (0.15, 0.05) if lone else (0.05, 0.01)
     last_rate = 3e-3 if isinstance(recipe.algorithm, PPO) else 1e-3  # PPO has far fewer iterations.
     return Annealing(
-        Knobs(0.2, first_spread, 0.03, 1e-2), Knobs(0.01, last_spread, 1e-3, last_rate), warm_up=0.05
+        Knobs(0.2, first_spread, 0.03, 1e-2),
+        Knobs(0.01, last_spread, 1e-3, last_rate),
+        warm_up=0.05,
+        phase_in=0.0 if recipe.shape.mirrored else 0.4,
     )
 
 
@@ -39,7 +50,46 @@ def single_heats(steps: int, shape: Shape, annealing: Annealing) -> list[Heat]:
     return lone_heats(map(Effort, Stretch(annealing, steps // shape.steps).split()))
 
 
-def racing_heats(steps: int, shape: Shape, least_scoring: int) -> list[Heat]:
+def trial_heats(steps: int, shape: Shape, annealing: Annealing, least_scoring: int) -> tuple[list[Heat], int]:
+    """The end of a run under bounds on expected costs, and the steps that it takes.
+
+    Training sees a perturbed design and an exploring policy. Each trial measures what would be returned,
+    and moves the aim of the next by the difference.
+    """
+    scoring, iterations = (
+        max(int(TRIAL_SHARE * steps), least_scoring),
+        int(RETRAINING_SHARE * steps) // shape.steps,
+    )
+    steady = Annealing(annealing.last, annealing.last)
+    efforts = [
+        Effort(Stretch(steady, max(1, iterations * bool(n)), end=0.05 * bool(n)), scoring, True)
+        for n in range(TRIALS)
+    ]
+    heats = [Heat((Leg(effort, 1),)) for effort in efforts]
+    return heats, _cost(heats, shape, leaders=1)
+
+
+def discrete_heats(steps: int, shape: Shape, annealing: Annealing, least_scoring: int) -> list[Heat]:
+    """One start, heats of its discrete neighbours, which keep its policy, and a final. Empty if none fit."""
+
+    def leg(annealing: Annealing, training: float, scoring: float, survivors: int, begin: float = 0.0) -> Leg:
+        stretch = Stretch(annealing, max(1, int(training * steps) // shape.steps), begin)
+        return Leg(Effort(stretch, max(int(scoring * steps), least_scoring) if scoring else 0), survivors)
+
+    opening = Heat((leg(annealing, 0.2, 0, 1),), starts=1)
+    first, second = leg(_NEIGHBOUR, 0.009, 0.004, 2), leg(_NEIGHBOUR, 0.005, 0.009, LEADERS, begin=0.6)
+    ending = [
+        Heat((leg(annealing, 0.025, 0.03, 1, begin=0.6),)),
+        Heat((leg(annealing, 0.04, 0, 1, begin=0.7),)),
+    ]
+    plans = (
+        [opening, *[Heat((first, second), neighbours=NEIGHBOURS)] * count, *ending]
+        for count in range(NEIGHBOUR_HEATS, 0, -1)
+    )
+    return next((heats for heats in plans if _cost(heats, shape) <= steps), [])
+
+
+def racing_heats(steps: int, shape: Shape, least_scoring: int, discrete: bool) -> list[Heat]:
     """Starts, then as many heats of moves as the budget allows, then a final. Empty if it allows none."""
 
     def leg(stretch: Stretch, scoring_batches: int, survivors: int) -> Leg:
@@ -48,15 +98,14 @@ def racing_heats(steps: int, shape: Shape, least_scoring: int) -> list[Heat]:
     opening = Heat((leg(Stretch(_START, 150), 20, LEADERS),), starts=4)
     legs = leg(Stretch(_MOVE, 18, end=0.5), 7, 2), leg(Stretch(_MOVE, 32, begin=0.5), 45, LEADERS)
     # Samples cannot resolve what small moves gain, so most are relocations.
-    move = Heat(legs, moves=10, relocation_chance=0.85)
+    move = Heat(legs, moves=10 - 3 * discrete, neighbours=3 * discrete, relocation_chance=0.85)
     final = Heat((leg(Stretch(_POLISH, 400), 150, 1),))
 
-    def cost(*heats: Heat) -> int:
-        runs = most_runs(heats)
-        return sum(
-            count * (effort.stretch.iterations * shape.steps + effort.scoring) for count, effort in runs
-        )
-
-    fixed = cost(opening, final)
-    moves = (steps - fixed) // (cost(opening, move, final) - fixed)
+    fixed = _cost([opening, final], shape)
+    moves = (steps - fixed) // (_cost([opening, move, final], shape) - fixed)
     return [opening, *[move] * moves, final] if moves > 0 else []
+
+
+def _cost(heats: list[Heat], shape: Shape, leaders: int = 0) -> int:
+    runs = most_runs(heats, leaders)
+    return sum(count * (effort.stretch.iterations * shape.steps + effort.scoring) for count, effort in runs)

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from envpg.core.external import ENDED
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
 from envpg.core.sampling import new_key
 from envpg.errors import InputError
+from envpg.learn.actions import parts
 from envpg.learn.jax_engine import select
 from envpg.learn.world import World
 
@@ -23,11 +25,15 @@ ROOM = 3
 LOWEST_WEIGHT = 0.02
 # Few widths, since each is compiled apart.
 WIDTHS = 64, 8, 1
+# Under AverageCost each lane is one long episode, of which this first share is not counted.
+SETTLING = 0.15
+AVERAGED_LENGTH = 2_000
 
 
 class Sample(NamedTuple):
-    cost: float  # inf if an episode did not end, NaN if the simulator returned one
-    standard_error: float
+    # The cost, and then the bounded auxiliary costs: inf if an episode did not end, NaN if a step gave one.
+    means: Floats
+    standard_errors: Floats
     episodes: int
     steps: int
 
@@ -39,7 +45,7 @@ class _Episodes(NamedTuple):
     running: Array
     times: Array
     weights: Array
-    costs: Array
+    costs: Array  # [lane, cost]
 
 
 class _Totals(NamedTuple):
@@ -58,6 +64,7 @@ class _Lanes(NamedTuple):
     ticks: Array
     longest: Array
     lawful: Array  # whether every action so far was allowed
+    stopped: Array  # whether an episode terminated under AverageCost
 
 
 def longest_episode(world: World) -> float:
@@ -75,9 +82,11 @@ def play_episodes(
     if steps < 2 * longest < math.inf:
         raise InputError(f"Measuring this objective takes at least {2 * longest:,} steps, got {steps:,}")
     length = length if longest == math.inf else longest
-    width = next((width for width in WIDTHS if steps >= 10 * width * length), 1)
+    length, fewest = (AVERAGED_LENGTH, WIDTHS[1]) if world.average else (length, 1)
+    width = next((width for width in WIDTHS if steps >= 10 * width * length), fewest)
     limit = min(steps // width, 2**31 - 1)
     ticks = np.array([limit, limit // 10 if longest == math.inf else longest], np.int32)
+    ticks[1] = limit if world.average else ticks[1]
     with world.opened(width, steps_so_far) as opened, opened.engine.running():
         episodes, totals, build_cost = jax.device_get(_run(opened, unit, policy, width, ticks, new_key(seed)))
 
@@ -85,6 +94,8 @@ def play_episodes(
         raise InputError(
             "The policy chose an action that is masked, not a number, or outside the action_space"
         )
+    if episodes["stopped"]:
+        raise InputError(f"The simulator {ENDED}")
     counts, means, used = (
         totals.episodes.astype(float),
         totals.means.astype(float),
@@ -92,10 +103,12 @@ def play_episodes(
     )
     count = int(counts.sum())
     if np.isnan(episodes["costs"]).any() or episodes["running"].any():
-        return Sample(np.nan if np.isnan(episodes["costs"]).any() else np.inf, np.inf, count, used)
+        unknown = np.full(means.shape[1], np.inf)
+        return Sample(unknown * (np.nan if np.isnan(episodes["costs"]).any() else 1), unknown, count, used)
     mean = counts @ means / count
-    variance = (totals.squares.sum() + counts @ (means - mean) ** 2) / max(count - 1, 1)
-    return Sample(float(mean + build_cost), float(np.sqrt(variance / count)), count, used)
+    variance = (totals.squares.sum(axis=0) + counts @ (means - mean) ** 2) / max(count - 1, 1)
+    mean[0] += build_cost
+    return Sample(mean, np.sqrt(variance / count), count, used)
 
 
 @eqx.filter_jit
@@ -104,9 +117,14 @@ def _run(
 ) -> tuple[dict[str, Array], _Totals, Array]:
     limit, least_room = ticks
     lane_keys, zeros = jax.random.split(key, width), jnp.zeros(width)
+    no_costs = jnp.zeros((width, 1 + world.limits.expected))
 
     def is_open(lanes: _Lanes) -> Array:
-        room = least_room if world.senses.horizon else jnp.maximum(least_room, ROOM * lanes.longest)
+        room = (
+            least_room
+            if world.senses.horizon or world.average
+            else jnp.maximum(least_room, ROOM * lanes.longest)
+        )
         return lanes.ticks + room <= limit
 
     def tick(lanes: _Lanes) -> _Lanes:
@@ -114,9 +132,9 @@ def _run(
         # Keys follow the episode's number, so two policies meet the same episodes however long each takes.
         keys = jax.vmap(jax.random.fold_in)(lane_keys, lanes.totals.episodes)
         reset_keys, keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-        episodes = select(begins, _Episodes(keys, begins, zeros, zeros + 1, zeros), lanes.episodes)
+        episodes = select(begins, _Episodes(keys, begins, zeros, zeros + 1, no_costs), lanes.episodes)
         lanes = lanes._replace(states=world.reset(begins, lanes.states, unit, reset_keys), episodes=episodes)
-        return _stepped(world, unit, policy, lanes, last=lanes.ticks + 1 == limit)
+        return _stepped(world, unit, policy, lanes, limit)
 
     def unfinished(lanes: _Lanes) -> Array:
         wanted = is_open(lanes) | (lanes.episodes.running.any() & (lanes.ticks < limit))
@@ -124,34 +142,49 @@ def _run(
 
     counts = zeros.astype(int)
     idle = (
-        _Episodes(lane_keys, zeros > 0, zeros, zeros, zeros),
-        _Totals(counts, zeros, zeros, counts),
+        _Episodes(lane_keys, zeros > 0, zeros, zeros, no_costs),
+        _Totals(counts, no_costs, no_costs, counts),
         counts[0],
         zeros[0],
         jnp.array(True),
+        jnp.array(False),
     )
     lanes = jax.lax.while_loop(unfinished, tick, _Lanes(world.blank_states(width), *idle))
-    episodes = {"running": lanes.episodes.running, "costs": lanes.episodes.costs, "lawful": lanes.lawful}
+    episodes = {
+        "running": lanes.episodes.running,
+        "costs": lanes.episodes.costs,
+        "lawful": lanes.lawful,
+        "stopped": lanes.stopped,
+    }
     return episodes, lanes.totals, world.build_cost(world.space.from_unit(unit))
 
 
-def _stepped(world: World, unit: Array, policy: Policy, lanes: _Lanes, last: Array) -> _Lanes:
+def _stepped(world: World, unit: Array, policy: Policy, lanes: _Lanes, limit: Array) -> _Lanes:
     keys, running, times, weights, costs = lanes.episodes
     step_keys, survival_keys, keys = jax.vmap(lambda key: jax.random.split(key, 3), out_axes=1)(keys)
     views = world.observe(lanes.states, times, unit)
-    actions = jax.vmap(policy.act)(*views)
+    draws = jax.vmap(
+        lambda key: jax.random.uniform(jax.random.fold_in(key, 0), (parts(world.senses.actions),))
+    )
+    actions = jax.vmap(policy.act)(*views, draws(survival_keys))
     allowed = jax.vmap(world.senses.actions.allows)(actions, world.sense(views, unit)[1])
     step = world.step(running & allowed, lanes.states, times, actions, unit, step_keys)
-    costs = costs + jnp.where(running, weights * step.cost, 0.0)
+    paid = weights[:, None] * step.auxiliary_costs
+    if world.average:  # A running mean, which survives float32.
+        counted = lanes.ticks + 1 - (SETTLING * limit).astype(int)
+        paid = (step.auxiliary_costs - costs) / jnp.maximum(counted, 1)
+    costs = costs + jnp.where(running[:, None], paid, 0.0)
 
     discounted = world.discount * weights
     weights = jnp.maximum(discounted, LOWEST_WEIGHT)
     fades = jax.vmap(jax.random.uniform)(survival_keys) * weights >= discounted
-    ends = running & (step.terminated | fades | last & (world.discount < 1))
+    ends = running & (
+        step.terminated | fades | (lanes.ticks + 1 == limit) & ((world.discount < 1) | world.average)
+    )
 
     old = lanes.totals
-    episodes, surprise = old.episodes + ends, jnp.where(ends, costs - old.means, 0.0)
-    means = old.means + surprise / jnp.maximum(episodes, 1)
+    episodes, surprise = old.episodes + ends, jnp.where(ends[:, None], costs - old.means, 0.0)
+    means = old.means + surprise / jnp.maximum(episodes, 1)[:, None]
     steps = old.steps + (running | world.engine.steps_idle_lanes)
     totals = _Totals(episodes, means, old.squares + surprise * (costs - means), steps)
     return _Lanes(
@@ -161,4 +194,5 @@ def _stepped(world: World, unit: Array, policy: Policy, lanes: _Lanes, last: Arr
         lanes.ticks + 1,
         jnp.maximum(lanes.longest, (running * (times + 1)).max()),
         lanes.lawful & (allowed | ~running).all(),
+        lanes.stopped | (running & step.terminated).any() & world.average,
     )

@@ -18,11 +18,11 @@ from gymnasium import spaces
 from jax.experimental.buffer_callback import buffer_callback
 from jaxtyping import Array, PRNGKeyArray
 
-from envpg.core.external import ExternalSimulator, Orders, Pool, SimulatorFault
-from envpg.core.objectives import Objective
+from envpg.core.constraints import Limits
+from envpg.core.external import ExternalSimulator, Orders, Pool, SimulatorFault, Task
 from envpg.core.problem import Problem
 from envpg.core.simulator import Step
-from envpg.core.space import Design
+from envpg.core.space import Design, DesignSpace
 from envpg.errors import InputError
 from envpg.learn.actions import actions_of
 from envpg.learn.jax_engine import select
@@ -32,6 +32,7 @@ from envpg.learn.senses import Leaf, Senses, leaves_of, nested
 @dataclass
 class _Session:
     pool: Pool
+    space: DesignSpace
     steps: int = 0
     fault: BaseException | None = None
 
@@ -46,7 +47,8 @@ class _Source:
     """Held apart from what is compiled: all sources compare equal."""
 
     simulator: ExternalSimulator
-    objective: Objective
+    task: Task
+    space: DesignSpace
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Source)
@@ -61,25 +63,29 @@ class HostEngine(eqx.Module):
     source: _Source
     leaves: tuple[Leaf, ...]
     structure: Any = eqx.field(static=True)
+    auxiliary: int
     session: np.ndarray
 
     copyable = steps_idle_lanes = start_varies = False
 
     @staticmethod
-    def of(problem: Problem, simulator: ExternalSimulator) -> tuple["HostEngine", Senses]:
+    def of(problem: Problem, simulator: ExternalSimulator, limits: Limits) -> tuple["HostEngine", Senses]:
         observation_space, action_space = simulator.spaces
         example = jax.tree.map(_example, nested(observation_space))
         leaves = leaves_of(example, observation_space)
         senses = Senses(leaves, actions_of(action_space), problem.objective.horizon)
+        source = _Source(
+            simulator, Task(problem.space.layout, problem.objective, limits.auxiliary), problem.space
+        )
         return HostEngine(
-            _Source(simulator, problem.objective), leaves, jax.tree.structure(example), np.array(-1, np.int32)
+            source, leaves, jax.tree.structure(example), limits.expected, np.array(-1, np.int32)
         ), senses
 
     @contextmanager
     def opened(self, lanes: int, steps_so_far: int) -> Iterator["HostEngine"]:
         number = next(_NUMBERS)
-        with closing(self.source.simulator.pool(lanes, self.source.objective)) as pool:
-            _SESSIONS[number] = _Session(pool, steps_so_far)
+        with closing(self.source.simulator.pool(lanes, self.source.task)) as pool:
+            _SESSIONS[number] = _Session(pool, self.source.space, steps_so_far)
             try:
                 yield replace(self, session=np.array(number, np.int32))
             finally:
@@ -100,25 +106,28 @@ class HostEngine(eqx.Module):
     def state(self) -> Any:
         return [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in self.leaves]
 
-    def reset(self, where: Array, states: Any, designs: Design, keys: PRNGKeyArray) -> Any:
-        rows = self._call(_reset, 0, states, where, designs, jax.random.key_data(keys)[:, 0])
+    def reset(self, where: Array, states: Any, space: DesignSpace, units: Array, keys: PRNGKeyArray) -> Any:
+        rows = self._call(_reset, 0, states, where, units, jax.random.key_data(keys)[:, 0])
         return select(where, self._observations(rows), states)
 
-    def step(self, where: Array, states: Any, actions: Array, designs: Design, keys: PRNGKeyArray) -> Step:
-        rows = self._call(_step, 2, states, where, designs, actions)
-        return Step(self._observations(rows[:, 2:]), rows[:, 0], rows[:, 1] != 0)
+    def step(
+        self, where: Array, states: Any, actions: Array, space: DesignSpace, units: Array, keys: PRNGKeyArray
+    ) -> Step:
+        first = 2 + self.auxiliary
+        rows = self._call(_step, first, states, where, units, actions)
+        return Step(self._observations(rows[:, first:]), rows[:, 0], rows[:, 1] != 0, rows[:, 2:first])
 
     def observe(self, states: Any, designs: Design) -> Any:
         return jax.tree.unflatten(self.structure, states)
 
     def _call(
-        self, function: Any, extra: int, states: Any, where: Array, designs: Design, values: Array
+        self, function: Any, extra: int, states: Any, where: Array, units: Array, values: Array
     ) -> Array:
         width = extra + sum(math.prod(leaf.shape) for leaf in self.leaves)
         rows = jax.ShapeDtypeStruct((len(where), width), jnp.float32)
         # XLA orders the calls only by their data, so each is handed the states from the one before.
         return buffer_callback(function, rows, has_side_effect=True)(
-            states, self.session, where, designs, values
+            states, self.session, where, units, values
         )
 
     def _observations(self, rows: Array) -> list[Array]:
@@ -142,15 +151,14 @@ def _step(_context: Any, *buffers: Any) -> None:
     _serve(True, *buffers)
 
 
-def _serve(
-    stepping: bool, rows: Any, _states: Any, number: Any, where: Any, designs: Design, values: Any
-) -> None:
+def _serve(stepping: bool, rows: Any, _states: Any, number: Any, where: Any, units: Any, values: Any) -> None:
     session, rows = _SESSIONS[int(np.asarray(number))], np.asarray(rows)
     (copies,) = np.asarray(where).nonzero()
     rows[...] = 0 if session.fault is None else np.nan
     if session.fault is None and copies.size:
-        chosen = {name: np.asarray(value)[copies].astype(float) for name, value in designs.items()}
-        orders = Orders(copies, chosen, np.asarray(values)[copies])
+        orders = Orders(
+            copies, session.space.numbers(np.asarray(units)[copies].astype(float)), np.asarray(values)[copies]
+        )
         session.steps += stepping * copies.size
         try:
             rows[copies] = session.pool.step(orders) if stepping else session.pool.reset(orders)

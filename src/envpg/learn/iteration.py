@@ -1,5 +1,6 @@
 """One iteration of the learner: collect, take the design gradient, improve the agent, step the design."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from envpg.core.external import NOT_FINITE
+from envpg.core.external import ENDED, NOT_FINITE
 from envpg.core.findings import Perturb
 from envpg.learn.actor_critic import ActorCritic, ActorCriticOutlook
 from envpg.learn.agent import Outlook, Situation
 from envpg.learn.estimators import ESTIMATORS, Evidence, baseline
+from envpg.learn.networks import Moments
 from envpg.learn.pairs import Pairs, collect_pairs
 from envpg.learn.perturbation import Perturbation, mirrored
 from envpg.learn.ppo import PPO
+from envpg.learn.pricing import Pricing
 from envpg.learn.rollouts import Batch, Lanes, Outcomes, Shape, collect_steps, merged, rows_of
 from envpg.learn.world import World
 from envpg.search.annealing import Knobs, Stretch, Walk
@@ -26,7 +29,12 @@ FAULTS = (
     f"or the build cost {NOT_FINITE}",
     "gave an observation outside its observation_space: widen the space",
     "reached a state with no valid action: allow one there, or end the episode",
+    ENDED,
 )
+
+RECENT = 40  # iterations
+# Under AverageCost, a pair perturbed per episode runs this long on average.
+PAIR_LENGTH = 500
 
 
 class Recipe(NamedTuple):
@@ -46,6 +54,9 @@ class Training(NamedTuple):
     agent: Any
     walk: Walk
     lanes: Any
+    pricing: Pricing
+    recent: Moments  # of the gradient, without the terms of constraints on the design
+    sharpness: Any  # of the last policy that acted
 
 
 class Report(NamedTuple):
@@ -80,7 +91,7 @@ def train(
     def body(state: tuple[Training, Report]) -> tuple[Training, Report]:
         training, past = state
         knobs, count_key = stretch.knobs(past.iterations), jax.random.fold_in(key, past.iterations)
-        training, report = iterate(world, recipe, training, knobs, count_key)
+        training, report = iterate(world, recipe, training, knobs, stretch.pace, count_key)
         return training, report.after(past)
 
     zero, unit = jnp.zeros(()), training.walk.unit
@@ -91,10 +102,11 @@ def train(
 
 
 def iterate(
-    world: World, recipe: Recipe, training: Training, knobs: Knobs, key: PRNGKeyArray
+    world: World, recipe: Recipe, training: Training, knobs: Knobs, pace: Array, key: PRNGKeyArray
 ) -> tuple[Training, Report]:
     collect_key, improve_key = jax.random.split(key)
-    unit = training.walk.unit
+    unit, pricing = training.walk.unit, training.pricing
+    world = replace(world, prices=pricing.prices, cut=_cut(world, recipe, knobs))
     situation = Situation(world, unit, knobs, recipe.shape)
     outlook: Outlook = recipe.algorithm.outlook(training.agent, situation)
 
@@ -103,21 +115,46 @@ def iterate(
         outlook, situation, recipe, training.lanes, collect_key
     )
     build_cost, build_term = world.priced(unit)
-    gradient = probe.gradient + build_term
+    gradient = probe.gradient + knobs.build_share * build_term
 
     agent = outlook.improved(probe.batch, probe.targets, improve_key)
 
+    length, costs = _means(situation, probe.lanes, probe.batch)
+    recent, pull = training.recent.including(gradient[None], RECENT), gradient
+    if world.limits.expected:
+        pricing = pricing.after(
+            world.limits.expected_excess(costs[1:]), abs(costs[0]) + abs(build_cost), pace
+        )
+    if world.limits.functions:
+        force = jnp.sqrt((recent.mean**2 + recent.variance).sum())
+        pricing, push = pricing.confined(world, unit, force, knobs.design_rate)
+        pull += push
+
     fault, culprit = _first_fault(world, probe.batch, unit)
     fault = jnp.where(fault, fault, ~(jnp.isfinite(gradient).all() & jnp.isfinite(build_cost)))
-    walk = training.walk.step(gradient, knobs.design_rate, world.space.extent)
-    still = training.walk.waited(knobs.design_rate)
-    walk = jax.tree.map(partial(jnp.where, (fault == 0) & (probe.weight > 0)), walk, still)
+    moved = training.walk.step(pull * world.space.smooth, knobs.design_rate, world.space.extent), recent
+    still = training.walk.waited(knobs.design_rate), training.recent
+    walk, recent = jax.tree.map(partial(jnp.where, (fault == 0) & (probe.weight > 0)), moved, still)
 
-    length, cost = probe.lanes.tally.means(recipe.shape.explorers, world.discount)
     report = Report(
-        jnp.ones((), int), probe.weight * gradient, probe.weight, length, cost + build_cost, fault, culprit
+        jnp.ones((), int),
+        probe.weight * gradient,
+        probe.weight,
+        length,
+        costs[0] + build_cost,
+        fault,
+        culprit,
     )
-    return Training(agent, walk, probe.lanes), report
+    return Training(
+        agent, walk, probe.lanes, pricing, recent, recipe.algorithm.sharpness(agent, knobs)
+    ), report
+
+
+def _cut(world: World, recipe: Recipe, knobs: Knobs) -> Any:
+    """Under AverageCost, episodes are at first cut often: an untrained policy may drift without bound."""
+    if not world.average:
+        return world.cut
+    return knobs.temperature**2 / 4 if recipe.perturb == "step" else jnp.array(1 / PAIR_LENGTH)
 
 
 class _Probe(NamedTuple):
@@ -134,13 +171,15 @@ def _by_step(outlook: Outlook, situation: Situation, recipe: Recipe, lanes: Any,
     """Equation (14): the mean of its bracket over on-policy steps, times the length of an episode."""
     world, unit, knobs, shape = situation
     collect_key, start_key = jax.random.split(key)
-    perturbation = Perturbation.around(unit, knobs.spread, world.space.extent)
+    perturbation = world.perturbation(unit, knobs.spread)
     lanes, batch = collect_steps(world, lanes, outlook.behave, unit, perturbation, shape, collect_key)
-    targets = _targets(world, outlook, batch.outcomes)
+    targets, gain = _targets_and_gain(situation, outlook, batch)
 
     on_policy = batch.views, batch.actions, (batch.outcomes.nudges, targets)
     views, actions, own = merged(rows_of(on_policy, np.s_[:, shape.explorers :]))
-    twins = [merged((batch.twins.nudges, _targets(world, outlook, batch.twins)))] if batch.twins else []
+    twins = (
+        [merged((batch.twins.nudges, _targets(world, outlook, batch.twins) - gain))] if batch.twins else []
+    )
     nudges, seen = map(jnp.stack, zip(own, *twins, strict=True))
     bracket = ESTIMATORS[recipe.estimator](
         Evidence(nudges, perturbation.precision, seen, *outlook.predict(views, actions))
@@ -148,8 +187,8 @@ def _by_step(outlook: Outlook, situation: Situation, recipe: Recipe, lanes: Any,
     if recipe.score_term and isinstance(outlook, ActorCriticOutlook):
         bracket += outlook.score_term(views)
 
-    gradient = lanes.tally.means(shape.explorers, world.discount)[0] * bracket
-    if world.engine.start_varies:
+    gradient = _means(situation, lanes, batch)[0] * bracket
+    if world.engine.start_varies and not world.average:
         gradient += _start_term(outlook, situation, perturbation, start_key)
     return _Probe(lanes, batch, targets, gradient, jnp.ones(()))
 
@@ -158,11 +197,31 @@ def _by_episode(
     outlook: Outlook, situation: Situation, recipe: Recipe, pairs: Any, key: PRNGKeyArray
 ) -> _Probe:
     world, unit, knobs, shape = situation
-    perturbation = Perturbation.around(unit, knobs.spread, world.space.extent)
+    perturbation = world.perturbation(unit, knobs.spread)
     pairs, batch, total, count = collect_pairs(world, pairs, outlook.behave, perturbation, shape, key)
     return _Probe(
-        pairs, batch, _targets(world, outlook, batch.outcomes), total / jnp.maximum(count, 1), count
+        pairs, batch, _targets_and_gain(situation, outlook, batch)[0], total / jnp.maximum(count, 1), count
     )
+
+
+def _means(situation: Situation, lanes: Lanes | Pairs, batch: Batch) -> tuple[Array, Array]:
+    """How many steps the objective sums over, and its total of each kind of cost, on-policy."""
+    world, explorers = situation.world, situation.shape.explorers
+    if world.average:
+        return jnp.ones(()), batch.outcomes.each_cost[:, explorers:].mean(axis=(0, 1))
+    return lanes.tally.means(explorers, world.discount)
+
+
+def _targets_and_gain(situation: Situation, outlook: Outlook, batch: Batch) -> tuple[Array, Any]:
+    """Under AverageCost, targets are net of the gain that leaves the critic's level where it is."""
+    targets = _targets(situation.world, outlook, batch.outcomes)
+    if not situation.world.average:
+        return targets, 0.0
+    views, actions, fitted = merged(
+        rows_of((batch.views, batch.actions, targets), np.s_[:, : outlook.fitted_lanes])
+    )
+    gain = (fitted - outlook.predict(views, actions)[0]).mean()
+    return targets - gain, gain
 
 
 def _targets(world: World, outlook: Outlook, outcomes: Outcomes) -> Array:
@@ -190,8 +249,8 @@ def _first_fault(world: World, batch: Batch, unit: Array) -> tuple[Array, Array]
     """The index in FAULTS of what went wrong in a batch, and the design of a step where it did."""
     fault = jnp.where(world.senses.actions.any_valid(world.sense(merged(batch.views), unit)[1]).all(), 0, 3)
     for outcomes in filter(None, (batch.twins, batch.outcomes)):
-        units, _, costs, terminated, next_views = merged(outcomes)
-        faults = jnp.where(jnp.isfinite(costs), 0, 1)
+        units, _, _, costs, terminated, next_views = merged(outcomes)
+        faults = jnp.where(jnp.isfinite(costs).all(axis=-1), 4 * (terminated & world.average), 1)
         for leaf, values in zip(world.senses.leaves, jax.tree.leaves(next_views.observation), strict=True):
             faults = jnp.where(leaf.holds(values) | terminated, faults, 2 if leaf.sizes else 1)
         worst = faults.argmax()

@@ -1,7 +1,7 @@
 """Stepping many lanes of a simulator written in JAX."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from envpg.core.constraints import Limits, selected
 from envpg.core.findings import PER_EPISODE, Check, Finding, idle_findings
 from envpg.core.problem import Problem
 from envpg.core.sampling import new_key
 from envpg.core.simulator import Simulator, Step
 from envpg.core.snapshot import Snapshot
-from envpg.core.space import Design
+from envpg.core.space import Design, DesignSpace
 from envpg.errors import InputError
 from envpg.learn.actions import Choices, actions_of, blank_action
 from envpg.learn.senses import Senses, leaves_of
@@ -27,24 +28,33 @@ class JaxEngine(eqx.Module):
     _reset: Snapshot
     _step: Snapshot
     _observe: Snapshot
+    perturbed: tuple[str, ...]
 
     # A state is a value, so it can be stepped twice; and lanes run in lock step, wanted or not.
     copyable = steps_idle_lanes = True
 
     @staticmethod
-    def of(problem: Problem, simulator: Simulator) -> tuple["JaxEngine", Senses]:
+    def of(problem: Problem, simulator: Simulator, limits: Limits) -> tuple["JaxEngine", Senses]:
         actions = actions_of(getattr(simulator, "action_space", None))
         design, key = problem.example_design(), new_key(0)
         _check_signatures(simulator)
-        reset = _pure(_reset, simulator, design, key)
-        step = _pure(_step, simulator, reset.results, blank_action(actions), design, key)
-        observe = _pure(_observe, simulator, reset.results, design)
+        reset = _pure("reset", eqx.Partial(_reset, simulator), design, key)
+        step = _pure(
+            "step",
+            eqx.Partial(_step, simulator, limits.auxiliary),
+            reset.results,
+            blank_action(actions),
+            design,
+            key,
+        )
+        observe = _pure("observe", eqx.Partial(_observe, simulator), reset.results, design)
         hooks = Snapshot(eqx.Partial(_hooks, simulator), observe.results, design)
         leaves = leaves_of(observe.results, simulator.observation_space)
         senses = Senses(
             leaves, actions, problem.objective.horizon, hooks if jax.tree.leaves(hooks.results) else None
         )
-        return JaxEngine(reset, step, observe), senses
+        perturbed = tuple(name for name, kind in problem.design.items() if not kind.discrete)
+        return JaxEngine(reset, step, observe, perturbed), senses
 
     @contextmanager
     def opened(self, lanes: int, steps_so_far: int) -> Iterator["JaxEngine"]:
@@ -61,15 +71,19 @@ class JaxEngine(eqx.Module):
 
     @property
     def start_varies(self) -> bool:
-        """Whether the design can affect the first state."""
-        design, _ = self._reset.arguments
-        return self._reset.reads((dict.fromkeys(design, True), False))
+        """Whether a parameter that is perturbed can affect the first state."""
+        return self._reset.reads((self._marks(self.perturbed), False))
 
-    def reset(self, where: Array, states: Any, designs: Design, keys: PRNGKeyArray) -> Any:
-        return select(where, jax.vmap(self._reset)(designs, keys), states)
+    def _marks(self, names: Container[str]) -> dict[str, bool]:
+        return {name: name in names for name in self._reset.arguments[0]}
 
-    def step(self, where: Array, states: Any, actions: Array, designs: Design, keys: PRNGKeyArray) -> Step:
-        return jax.vmap(self._step)(states, actions, designs, keys)
+    def reset(self, where: Array, states: Any, space: DesignSpace, units: Array, keys: PRNGKeyArray) -> Any:
+        return select(where, jax.vmap(self._reset)(space.from_unit(units), keys), states)
+
+    def step(
+        self, where: Array, states: Any, actions: Array, space: DesignSpace, units: Array, keys: PRNGKeyArray
+    ) -> Step:
+        return jax.vmap(self._step)(states, actions, space.from_unit(units), keys)
 
     def observe(self, states: Any, designs: Design) -> Any:
         return jax.vmap(self._observe)(states, designs)
@@ -80,13 +94,14 @@ class JaxEngine(eqx.Module):
         state = jax.tree.map(lambda _: False, self.state)
 
         def is_read(name: str) -> bool:
-            marks = {other: other == name for other in problem.design}
+            marks = self._marks([name])
             uses = (
                 (self._reset, (marks, False)),
                 (self._step, (state, False, marks, False)),
                 (self._observe, (state, marks)),
             )
-            return any(function.reads(arguments) for function, arguments in uses)
+            in_mask = problem.design[name].discrete and senses.hooks
+            return bool(in_mask) or any(function.reads(arguments) for function, arguments in uses)
 
         free = [name for name, kind in problem.design.items() if (kind.low < kind.high).any()]
         findings = idle_findings([name for name in free if not is_read(name)], len(free))
@@ -94,7 +109,7 @@ class JaxEngine(eqx.Module):
         # And a step at the nominal design says nothing of what a better sensor would show.
         at_reset, in_view = (
             self.start_varies and not senses.count,
-            self._observe.reads((state, dict.fromkeys(problem.design, True))),
+            self._observe.reads((state, self._marks(self.perturbed))),
         )
         if at_reset or in_view:
             note = Finding("note", f"{'reset' if at_reset else 'observe'} uses the design", PER_EPISODE)
@@ -116,12 +131,12 @@ def _check_signatures(simulator: Simulator) -> None:
             raise InputError(f"A Simulator's {name} takes (self, {', '.join(wanted)})") from None
 
 
-def _pure(method: Callable[..., Any], simulator: Simulator, *examples: Any) -> Snapshot:
+def _pure(name: str, method: Callable[..., Any], *examples: Any) -> Snapshot:
     """Python runs only while JAX traces, so its own random numbers or counters would be frozen."""
-    snapshot, again = (Snapshot(eqx.Partial(method, simulator), *examples) for _ in range(2))
+    snapshot, again = (Snapshot(method, *examples) for _ in range(2))
     if not snapshot.repeats(again):
         raise InputError(
-            f"{method.__name__[1:]} differs from one call to the next: draw random numbers from `key` with "
+            f"{name} differs from one call to the next: draw random numbers from `key` with "
             "jax.random, and keep all that changes in the state"
         )
     return snapshot
@@ -132,7 +147,14 @@ def _reset(simulator: Simulator, design: Design, key: PRNGKeyArray) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), simulator.reset(design, key))
 
 
-def _step(simulator: Simulator, state: Any, action: Array, design: Design, key: PRNGKeyArray) -> Step:
+def _step(
+    simulator: Simulator,
+    bounded: tuple[str, ...],
+    state: Any,
+    action: Array,
+    design: Design,
+    key: PRNGKeyArray,
+) -> Step:
     step = simulator.step(state, action, design, key)
     if not isinstance(step, Step):
         raise InputError("Simulator.step must return envpg.Step(state, cost, terminated)")
@@ -141,13 +163,17 @@ def _step(simulator: Simulator, state: Any, action: Array, design: Design, key: 
             f"step returns a state of shape {jax.tree.map(jnp.shape, step.state)}, but reset returns "
             f"{jax.tree.map(jnp.shape, state)}: they must agree"
         )
-    for name in ("cost", "terminated"):
-        if jnp.size(getattr(step, name)) != 1:
-            raise InputError(f"Step.{name} must be one number, got shape {jnp.shape(getattr(step, name))}")
+    auxiliary = selected(bounded, step.auxiliary_costs)
+    for name, value in zip(
+        ("cost", "terminated", *bounded), (step.cost, step.terminated, *auxiliary), strict=True
+    ):
+        if jnp.size(value) != 1:
+            raise InputError(f"A Step's {name} must be one number, got shape {jnp.shape(value)}")
     return Step(
         jax.tree.map(_cast_like, step.state, state),
         jnp.asarray(step.cost, jnp.float32).reshape(()),
         jnp.asarray(step.terminated, bool).reshape(()),
+        jnp.array([jnp.reshape(cost, ()) for cost in auxiliary], jnp.float32),
     )
 
 
@@ -166,7 +192,10 @@ def _observe(simulator: Simulator, state: Any, design: Design) -> Any:
 
 def _hooks(simulator: Simulator, observation: Any, design: Design) -> tuple[Array | None, Array | None]:
     actions = actions_of(simulator.action_space)
-    features, valid = simulator.action_features(observation, design), simulator.valid_actions(observation)
+    features, valid = (
+        simulator.action_features(observation, design),
+        simulator.valid_actions(observation, design),
+    )
     if not isinstance(actions, Choices) and not (features is None and valid is None):
         raise InputError("valid_actions and action_features need Discrete or MultiDiscrete actions")
     if valid is not None and jnp.shape(valid := jnp.asarray(valid, bool)) != (actions.outputs,):

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 
+from envpg.core.constraints import ROUNDING
 from envpg.core.external import SimulatorFault
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
@@ -15,63 +17,107 @@ from envpg.learn.agent import zeros
 from envpg.learn.budget import Effort
 from envpg.learn.episodes import play_episodes
 from envpg.learn.iteration import FAULTS, Recipe, Report, Training, train
-from envpg.learn.policies import greedy_policy
+from envpg.learn.networks import Moments
+from envpg.learn.policies import returned_policy
+from envpg.learn.pricing import Pricing
 from envpg.learn.world import World
 from envpg.search.annealing import Stretch, Walk
 from envpg.search.race import Heat, Runner
+from envpg.search.region import Region
+
+# A trial vouches for a bound that it meets by this many standard errors, and training aims further in.
+VOUCHED, AIMED = 1.5, 2.5
+# Trials meet the same episodes, so that their costs compare. No user's seed is this large.
+TRIAL_SEED = 2**64
 
 
 @contextmanager
-def learning(world: World, recipe: Recipe, heats: list[Heat], steps_so_far: int = 0) -> Iterator["Learner"]:
+def learning(
+    world: World, recipe: Recipe, heats: list[Heat], steps_so_far: int = 0, region: Region | None = None
+) -> Iterator["Learner"]:
     with world.opened(recipe.shape.lanes, steps_so_far) as opened:
-        yield Learner(opened, recipe, heats, steps_so_far)
+        yield Learner(opened, recipe, heats, steps_so_far, region)
 
 
 class Learner:
-    def __init__(self, world: World, recipe: Recipe, heats: list[Heat], steps_so_far: int = 0) -> None:
-        self.world, self.recipe, self.heats = world, recipe, heats
+    def __init__(
+        self, world: World, recipe: Recipe, heats: list[Heat], steps_so_far: int, region: Region | None
+    ) -> None:
+        self.world, self.recipe, self.heats, self.region = world, recipe, heats, region
         self._walk = zeros(jax.eval_shape(Walk.begin, world.space.extent))
         self._idle = jax.device_get(eqx.filter_jit(Recipe.idle_lanes)(recipe, world))
         # Where states cannot be copied, candidates take turns on one set of lanes.
         self.concurrent = world.engine.copyable
-        self._on_lanes: Training | None = None
+        self._on_lanes: Any = None
         self.steps = steps_so_far  # Only for messages: threads may miss each other's counts.
 
     def start(self, unit: Floats, seed: int) -> Training:
         agent = self.recipe.algorithm.untrained(self.world, np.random.default_rng(seed))
-        return self.move(Training(agent, self._walk, self._idle), unit)
+        return self._begin(agent, Pricing.begin(self.world.limits), unit)
 
     def move(self, parent: Training, unit: Floats) -> Training:
-        return Training(parent.agent, self._walk._replace(unit=unit.astype(np.float32)), self._idle)
+        return self._begin(parent.agent, parent.pricing, unit)
 
     def run(self, state: Training, effort: Effort, seed: int) -> Runner:
         state, report = self.train(state, effort.stretch, seed)
-        unit, steps = np.asarray(state.walk.unit, float), int(report.iterations) * self.recipe.shape.steps
-        runner = Runner(state, unit, float(report.cost), float(state.walk.gradient_norm), steps)
-        if not effort.scoring:
-            return runner
-        length = float(report.episode_length)
-        sample = play_episodes(
-            self.world, unit, self.policy(runner), effort.scoring, length, seed + 1, self.steps
+        runner = Runner(
+            state,
+            unit=self._allowed(np.asarray(state.walk.unit, float)),
+            cost=float(report.cost),
+            gradient_norm=float(state.walk.gradient_norm),
+            steps=int(report.iterations) * self.recipe.shape.steps,
+            gradient=state.recent.mean / self.world.space.scale,
+            prices=state.pricing.multipliers,
         )
-        self.steps += sample.steps
-        return runner._replace(cost=sample.cost, steps=steps + sample.steps)
+        return self._scored(runner, effort, float(report.episode_length), seed) if effort.scoring else runner
 
     def train(self, state: Training, stretch: Stretch, seed: int) -> tuple[Training, Report]:
         with self.world.engine.running():
-            if not self.world.engine.copyable and state is not self._on_lanes:
+            if not self.world.engine.copyable and state.lanes is not self._on_lanes:
                 state = state._replace(lanes=self._idle)
             arguments = self.world, self.recipe, state, jax.tree.map(np.float32, stretch), new_key(seed)
             state, report = jax.device_get(train(*arguments))
-            self._on_lanes = state
+            self._on_lanes = state.lanes
             self.steps += int(report.iterations) * self.recipe.shape.steps
         if what := FAULTS[int(report.fault)]:
-            design = self.world.space.from_unit(report.last_unit)
-            raise SimulatorFault(what, design).at_step(self.steps)
+            raise SimulatorFault(what, self.world.space.design_at(report.last_unit)).at_step(self.steps)
         return state, report
 
     def policy(self, runner: Runner) -> Policy:
-        return self.greedy(runner.state)
+        return self.policy_of(runner.state, runner.unit)
 
-    def greedy(self, state: Training) -> Policy:
-        return greedy_policy(self.world, state.agent, np.asarray(state.walk.unit, float))
+    def policy_of(self, state: Training, unit: Floats) -> Policy:
+        binds = state.pricing.multipliers[: self.world.limits.expected].any()
+        return returned_policy(self.world, state.agent, unit, state.sharpness, bool(binds))
+
+    def _begin(self, agent: Any, pricing: Pricing, unit: Floats) -> Training:
+        walk = self._walk._replace(unit=self._allowed(unit).astype(np.float32))
+        return Training(
+            agent, walk, self._idle, pricing, Moments.unknown(unit.shape), np.ones((), np.float32)
+        )
+
+    def _allowed(self, unit: Floats) -> Floats:
+        return unit if self.region is None else self.region.nearest(unit)
+
+    def _scored(self, runner: Runner, effort: Effort, length: float, seed: int) -> Runner:
+        limits, state = self.world.limits, runner.state
+        seed = TRIAL_SEED if effort.trial else seed + 1
+        sample = play_episodes(
+            self.world, runner.unit, self.policy(runner), effort.scoring, length, seed, self.steps
+        )
+        self.steps += sample.steps
+        runner = runner._replace(cost=float(sample.means[0]), steps=runner.steps + sample.steps)
+        if self.region is not None and not self.region.holds(runner.unit):
+            return runner._replace(penalty=np.inf)
+        if not (limits.expected and np.isfinite(sample.means).all()):
+            return runner
+        excess = limits.expected_excess(sample.means[1:])
+        noise = sample.standard_errors[1:] * abs(limits.factors[: limits.expected])
+        if not effort.trial:
+            return runner._replace(
+                penalty=2 * float(state.pricing.multipliers[: limits.expected] @ excess.clip(0))
+            )
+        pricing = state.pricing.aimed(excess + AIMED * noise)
+        return runner._replace(
+            state=state._replace(pricing=pricing), feasible=bool((excess + VOUCHED * noise <= ROUNDING).all())
+        )

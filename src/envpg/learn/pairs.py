@@ -55,7 +55,9 @@ def collect_pairs(
         )
 
         whole = step.terminated | (draws.restarts < restart_chances(world, shape))
-        returns = jnp.where(pairs.returned, pairs.returns, lanes.tally.current[:, 1] + step.cost)
+        returns = jnp.where(
+            pairs.returned, pairs.returns, jnp.where(times == 0, 0.0, pairs.returns) + step.cost
+        )
         returned = pairs.returned | whole
         complete, given_up = returned & returned[other], lanes.overdue(world, shape) & ~returned
         over = complete | given_up | given_up[other]
@@ -63,9 +65,16 @@ def collect_pairs(
         lanes = lanes.after(step, whole & ~pairs.returned, ended)
         counted = complete & ~exploring
         gradient = jnp.where(counted, returns - returns[other], 0.0) @ weights / 4
+        if world.average:
+            gradient *= world.cut
 
         seen = world.observe(step.state, times + 1, units)
-        batch = Batch(views, actions, ended, Outcomes(units, 0 * units, step.cost, step.terminated, seen))
+        batch = Batch(
+            views,
+            actions,
+            ended,
+            Outcomes(units, 0 * units, step.cost, step.auxiliary_costs, step.terminated, seen),
+        )
         pairs = Pairs(lanes, units, weights, returned & ~over, returns)
         return pairs, (batch, gradient, counted.sum() / 2)
 

@@ -1,4 +1,4 @@
-"""The greedy policy of a trained actor."""
+"""The policy that a trained actor gives the user."""
 
 from typing import Any
 
@@ -6,45 +6,69 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 
-from envpg.core.policy import Policy, TablePolicy, as_action
+from envpg.core.policy import Key, Policy, TablePolicy, as_action, checked_time, table_policy, uniform_draws
+from envpg.core.softness import gibbs
 from envpg.core.space import Design
 from envpg.errors import InputError
-from envpg.learn.actions import Choices
+from envpg.learn.actions import Choices, Distribution, parts
 from envpg.learn.agent import Agent
 from envpg.learn.networks import Moments, Network
 from envpg.learn.senses import Senses, View
 from envpg.learn.world import World
+
+NEGLIGIBLE_CHANCE = 1e-6
 
 
 class NetworkPolicy(Policy):
     actor: Network
     inputs: Moments
     senses: Senses
-    design: Design
+    design: Design  # for the simulator's own features and mask
+    randomised: bool = False  # if so, the actor's outputs are minus the log chances
 
-    def __call__(self, observation: Any, *, time: int | None = None, key: PRNGKeyArray | None = None) -> Any:
+    def __call__(self, observation: Any, *, time: int | None = None, key: Key | None = None) -> Any:
         horizon = self.senses.horizon
-        if horizon is not None and (time is None or not 0 <= time < horizon):
-            raise InputError(f"This policy needs the step's number, as time=0 to {horizon - 1}, got {time}")
-        when: Any = np.float32(time or 0)
-        return as_action(_act(self, self.senses.checked(observation), when))
+        when: Any = np.float32(0 if horizon is None else checked_time(time, horizon))
+        draws = uniform_draws(key, (parts(self.senses.actions),)) if self.randomised else None
+        return as_action(_act(self, self.senses.checked(observation), when, draws))
 
-    def act(self, observation: Any, time: Array | None) -> Array:
+    def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
+        actions, (outputs, valid) = self.senses.actions, self.outputs(observation, time)
+        if self.randomised:
+            return actions.decode(
+                actions.sample(Distribution(outputs[None], valid[None], draws), draws[None])[0]
+            )
+        return actions.decode(actions.best(outputs, valid))
+
+    def outputs(self, observation: Any, time: Array | None) -> tuple[Array, Array]:
         features, valid = self.senses(View(observation, time), self.design)
-        outputs = self.actor(self.inputs.standardise(features)).ravel()
-        return self.senses.actions.decode(self.senses.actions.best(outputs, valid))
+        return self.actor(self.inputs.standardise(features)).ravel(), valid
 
 
-def greedy_policy(world: World, agent: Agent, unit: np.ndarray) -> Policy:
-    """A table where views and actions are finite sets, and else the network itself."""
-    policy = NetworkPolicy(
-        agent.policy_network, agent.scales.inputs, world.senses, world.space.from_unit(unit)
-    )
-    if world.senses.count and isinstance(world.senses.actions, Choices):
-        return TablePolicy(np.asarray(_tabulate(policy)))
-    return policy
+def returned_policy(
+    world: World, agent: Agent, unit: np.ndarray, sharpness: Any, constrained: bool
+) -> Policy:
+    """Greedy, unless a bound on an expected cost binds a choice. A table, where views and actions are few."""
+    actions = world.senses.actions
+    randomised = constrained and isinstance(actions, Choices)
+    actor = agent.policy_network.rescaled(sharpness, 0 * sharpness) if randomised else agent.policy_network
+    policy = NetworkPolicy(actor, agent.scales.inputs, world.senses, world.space.from_unit(unit), randomised)
+    return tabulated(policy) if world.senses.count and isinstance(actions, Choices) else policy
+
+
+def tabulated(policy: NetworkPolicy) -> Policy:
+    """The same policy as a table over its one Discrete observation, and the time if it sees that."""
+    actions, (leaf, *others) = policy.senses.actions, policy.senses.leaves
+    if others or len(leaf.sizes) != 1 or not isinstance(actions, Choices):
+        raise InputError("This policy was learned for other observations or actions")
+    if not policy.randomised:
+        return TablePolicy(np.asarray(_tabulate(policy)), timed=policy.senses.horizon is not None)
+    if (actions.shape, actions.starts) != ((), (0,)):
+        return policy
+    chances = np.asarray(_tabulate(policy), float)
+    return table_policy(chances / chances.sum(axis=-1, keepdims=True).clip(1e-300), NEGLIGIBLE_CHANCE)
 
 
 _act = eqx.filter_jit(NetworkPolicy.act)
@@ -52,5 +76,13 @@ _act = eqx.filter_jit(NetworkPolicy.act)
 
 @eqx.filter_jit
 def _tabulate(policy: NetworkPolicy) -> Array:
-    states = jnp.arange(policy.senses.count, dtype=jnp.int32)
-    return jax.lax.map(lambda state: policy.act(state, None), states, batch_size=4096)
+    def table(time: Array | None) -> Array:
+        def row(state: Array) -> Array:
+            return gibbs(*policy.outputs(state, time), 1.0) if policy.randomised else policy.act(state, time)
+
+        return jax.lax.map(
+            row, jnp.arange(policy.senses.leaves[0].sizes[0], dtype=jnp.int32), batch_size=4096
+        )
+
+    horizon = policy.senses.horizon
+    return table(None) if horizon is None else jax.lax.map(table, jnp.arange(horizon, dtype=float))

@@ -20,6 +20,7 @@ from envpg.learn.rollouts import Batch, Shape, merged, rows_of
 from envpg.learn.senses import View
 from envpg.learn.world import World
 from envpg.limits import check_whole
+from envpg.search.annealing import Knobs
 
 CLIP = 0.2
 TRACE_DECAY = 0.8
@@ -80,12 +81,13 @@ class PPO:
         share = self.greedy_share
         if share is None:
             # Greedy choices may circle for ever, and whole episodes say less than steps.
-            useful = world.space.extent.any() and not isinstance(world.senses.actions, Choices)
+            useful = (world.space.smooth.any() or world.limits.expected > 0) and not isinstance(
+                world.senses.actions, Choices
+            )
             share = useful * (0.25 if perturb == "step" else 0.5)
         greedy = 2 * round(share * lanes / 2)
-        return Shape(
-            lanes, lanes - greedy if greedy else 0, self.length or max(1, 2**power // lanes), mirrored
-        )
+        length = self.length or max(1, 2**power // lanes)
+        return Shape(lanes, lanes - greedy if greedy else 0, length, mirrored, steady=True)
 
     def untrained(self, world: World, rng: np.random.Generator) -> "_Agent":
         per_row = world.senses.actions.outputs // world.input_shape().shape[0]
@@ -99,6 +101,10 @@ class PPO:
             Scales.unknown(world),
             np.ones((), np.float32),
         )
+
+    def sharpness(self, agent: "_Agent", knobs: Knobs) -> Any:
+        """The factor from the actor's outputs to its log chances."""
+        return np.ones((), np.float32)
 
     def outlook(self, agent: "_Agent", situation: Situation) -> "_Outlook":
         return _Outlook(self, agent, situation)
@@ -134,6 +140,7 @@ class _Outlook:
     def __init__(self, settings: PPO, agent: _Agent, situation: Situation) -> None:
         self.settings, self.agent, self.situation = settings, agent, situation
         self.actions = situation.world.senses.actions
+        self.fitted_lanes = situation.shape.explorers or situation.shape.lanes
 
     def _inputs(self, views: View, scales: Scales) -> tuple[Array, Array]:
         features, valid = self.situation.world.sense(views, self.situation.unit)
@@ -157,7 +164,7 @@ class _Outlook:
 
     def improved(self, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
         (actor, critic, old_scales, pace), (world, unit, knobs, shape) = self.agent, self.situation
-        noisy = np.s_[:, : shape.explorers or shape.lanes]
+        noisy = np.s_[:, : self.fitted_lanes]
         views, actions = merged(rows_of((batch.views, batch.actions), noisy))
         values = self.values(views)
         errors = targets[noisy] - values.reshape(shape.length, -1)

@@ -34,6 +34,7 @@ class Shape(NamedTuple):
     explorers: int  # so many first lanes act more noisily than the rest, and give no design gradient
     length: int
     mirrored: bool  # whether the other lanes take each step twice
+    steady: bool = False  # whether explorers keep to the nominal design, having no use for a perturbation
 
     @property
     def rows(self) -> int:
@@ -47,7 +48,7 @@ class Shape(NamedTuple):
 class Tally(NamedTuple):
     """The length and cost of each lane's episode so far, and of its last whole one."""
 
-    current: Array  # [lane, 3]: length, cost, and whether it terminated
+    current: Array  # [lane, 2 + cost]: length, whether it terminated, and each kind of cost
     last: Array
 
     @property
@@ -55,16 +56,19 @@ class Tally(NamedTuple):
         return self.current[:, 0]
 
     def after(self, step: Step, whole: Array, ended: Array) -> "Tally":
-        current = self.current + jnp.stack([jnp.ones_like(step.cost), step.cost, step.terminated], axis=-1)
+        current = self.current + jnp.column_stack(
+            [jnp.ones_like(step.cost), step.terminated, step.auxiliary_costs]
+        )
         return Tally(jnp.where(ended[:, None], 0.0, current), jnp.where(whole[:, None], current, self.last))
 
     def means(self, explorers: int, discount: Array) -> tuple[Array, Array]:
-        """The mean length and cost of an on-policy episode."""
-        so_far = self.current.at[:, 2].set(discount == 1)
-        length, cost, terminated = jnp.where(self.last[:, :1] > 0, self.last, so_far)[explorers:].mean(axis=0)
+        """The mean length and costs of an on-policy episode."""
+        so_far = self.current.at[:, 1].set(discount == 1)
+        means = jnp.where(self.last[:, :1] > 0, self.last, so_far)[explorers:].mean(axis=0)
+        length, terminated = means[:2]
         # Counting the cuts that were expected, and not those that were drawn, takes out their noise.
         endings = jnp.maximum(terminated + (1 - discount) * (length - terminated), 1e-9)
-        return length / endings, cost / endings
+        return length / endings, means[2:] / endings
 
 
 class Lanes(NamedTuple):
@@ -79,16 +83,15 @@ class Lanes(NamedTuple):
         First episodes are cut at scattered times, or else each batch would see one slice of a horizon.
         """
         shares = 1 - jnp.arange(count) * GOLDEN_RATIO % 1
-        tally = Tally(jnp.zeros((count, 3)), jnp.zeros((count, 3)))
+        tally = Tally(*jnp.zeros((2, count, 3 + world.limits.expected)))
         return Lanes(world.blank_states(count), tally, shares * (world.senses.horizon or jnp.inf))
 
     def overdue(self, world: World, shape: Shape) -> Array:
         """Which episodes to give up after this step: first ones, and those of a stuck greedy policy."""
         explorers_length = self.tally.last[: shape.explorers, 0].max(initial=0)
         stuck = (explorers_length > 0) & (self.tally.times > STUCK_AFTER + 5 * explorers_length)
-        return (self.tally.times + 1 >= self.patience) | stuck & (world.senses.horizon is None) & (
-            world.discount == 1
-        )
+        must_end = (world.discount == 1) & (world.senses.horizon is None and not world.average)
+        return (self.tally.times + 1 >= self.patience) | stuck & must_end
 
     def after(self, step: Step, whole: Array, ended: Array) -> "Lanes":
         """These lanes one step on. `whole` episodes ended by themselves or by the discount."""
@@ -99,7 +102,8 @@ class Lanes(NamedTuple):
 class Outcomes(NamedTuple):
     units: Array  # the designs at which the steps were taken
     nudges: Array  # what the critic is told of those
-    costs: Array
+    costs: Array  # with the auxiliary costs at their prices
+    each_cost: Array  # [..., cost]
     terminated: Array
     next_views: View
 
@@ -135,7 +139,7 @@ class Draws(NamedTuple):
 
 def restart_chances(world: World, shape: Shape) -> Array:
     endless_explorer = (jnp.arange(shape.lanes) < shape.explorers) & (world.senses.horizon is None)
-    return jnp.maximum(1 - world.discount, EXPLORER_RESTART * endless_explorer)
+    return jnp.maximum(world.cut, EXPLORER_RESTART * endless_explorer)
 
 
 def collect_steps(
@@ -166,10 +170,17 @@ def collect_steps(
         taken = states, times, world.senses.actions.decode(actions), draws.nudges, draws.step_keys
         states, times, decoded, nudges, keys = rows_of(taken, sources) if twinned.size else taken
         units = perturbation.centre + signs * nudges
+        if shape.steady:
+            units = jnp.where(exploring[sources, None], unit, units)
         step = world.step(times >= 0, states, times, decoded, units, keys)
         # The future belongs to the nominal design, so the perturbation must not show in what is seen.
         outcomes = Outcomes(
-            units, signs * nudges, step.cost, step.terminated, world.observe(step.state, times + 1, unit)
+            units,
+            signs * nudges,
+            step.cost,
+            step.auxiliary_costs,
+            step.terminated,
+            world.observe(step.state, times + 1, unit),
         )
 
         step, own = rows_of((step, outcomes), np.s_[: shape.lanes])

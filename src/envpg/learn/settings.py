@@ -9,7 +9,7 @@ from envpg.core.problem import Problem
 from envpg.errors import InputError
 from envpg.learn.actions import Choices
 from envpg.learn.actor_critic import ActorCritic
-from envpg.learn.budget import descent, racing_heats, single_heats
+from envpg.learn.budget import descent, discrete_heats, racing_heats, single_heats, trial_heats
 from envpg.learn.episodes import longest_episode
 from envpg.learn.estimators import ESTIMATORS, EstimatorName
 from envpg.learn.iteration import Recipe
@@ -17,6 +17,7 @@ from envpg.learn.ppo import PPO
 from envpg.learn.world import World
 from envpg.limits import MIN_STEPS
 from envpg.search.annealing import PAPER_ANNEALING, Annealing
+from envpg.search.moves import combinations
 from envpg.search.race import Heat
 
 # Algorithm 1 looks one step ahead, which suits episodes up to about this long.
@@ -47,19 +48,28 @@ class Learn:
             raise InputError(f"algorithm must be envpg.ActorCritic() or envpg.PPO(), got {self.algorithm!r}")
 
     def searches(self, problem: Problem) -> bool:
-        has_points = any(isinstance(kind, Points) for kind in problem.design.values())
-        return has_points and self.annealing is None if self.search is None else self.search
+        """Nothing but a search moves a discrete parameter, so that is searched whatever the settings."""
+        wanted = _has_points(problem) and self.annealing is None if self.search is None else self.search
+        return wanted or combinations(problem.space) > 1
 
     def default_steps(self, problem: Problem) -> int:
         if self.searches(problem):
-            return 25_000_000
-        return 2_000_000 if self.estimator == "slope" else 1_000_000
+            return 25_000_000 if self.search or _has_points(problem) else 5_000_000
+        return (
+            3_000_000
+            if problem.expected_constraints
+            else 2_000_000
+            if self.estimator == "slope"
+            else 1_000_000
+        )
 
     def recipe(self, world: World, safe: Perturb, steps: int) -> Recipe:
         actions, perturb = world.senses.actions, self.perturb or safe
         one_choice = isinstance(actions, Choices) and actions.shape == ()
         # Without a discount or a horizon, a simulator in JAX is most often a short routing task.
-        short = world.reach <= SHORT or (world.reach == float("inf") and world.engine.copyable)
+        short = world.reach <= SHORT or (
+            world.reach == float("inf") and world.engine.copyable and not world.average
+        )
         algorithm = self.algorithm or (ActorCritic() if one_choice and short else PPO())
         if isinstance(algorithm, ActorCritic) and not one_choice:
             raise InputError('Algorithm 1 needs Discrete actions: use method="learn", which picks PPO')
@@ -71,7 +81,7 @@ class Learn:
             raise InputError(
                 "This simulator is perturbed per episode, so no per-step estimator applies: use the default"
             )
-        free = bool(world.space.extent.any())  # With nothing to design, no step is spent on a gradient.
+        free = bool(world.space.smooth.any())  # With nothing to design, no step is spent on a gradient.
         mirrored = self.mirrored and free and world.engine.copyable and perturb == "step"
         shape = algorithm.shape(world, steps, mirrored, perturb)
         if shape.steps > steps or (perturb == "episode" and shape.lanes % 2):
@@ -80,21 +90,41 @@ class Learn:
 
     def plan(self, problem: Problem, world: World, safe: Perturb, steps: int) -> tuple[Recipe, list[Heat]]:
         """How to spend the steps: on a race, with batches small enough to allow one, or on one start."""
+        longest, recipe = longest_episode(world), self.recipe(world, safe, steps)
+        episode, trials = 0 if longest == float("inf") else int(longest), list[Heat]()
+        if world.limits.expected:
+            trials, kept = trial_heats(steps, recipe.shape, self.annealing or descent(recipe), 4 * episode)
+            if kept > steps / 2:
+                raise InputError(
+                    "steps are too few to test a bound on an expected cost: raise them at least fourfold"
+                )
+            steps -= kept
         if self.searches(problem):
-            longest = longest_episode(world)
-            least_scoring = 0 if longest == float("inf") else 20 * int(longest)
-            for runs in (8, 32, 128, 512):
-                recipe = self.recipe(world, safe, max(steps // runs, MIN_STEPS))
-                heats = racing_heats(steps, recipe.shape, least_scoring)
-                if len(heats) >= ENOUGH_HEATS:
-                    break
-            if heats:
-                return recipe, heats
+            raced, heats = self._race(problem, world, safe, steps, episode)
+            if heats:  # Its batches are no larger, so the trials still fit.
+                return raced, heats + trials
             warnings.warn(
                 f"{steps:,} steps allow no global search, only one start: raise steps", stacklevel=6
             )
-        recipe = self.recipe(world, safe, steps)
-        return recipe, single_heats(steps, recipe.shape, self.annealing or descent(recipe))
+        return recipe, single_heats(steps, recipe.shape, self.annealing or descent(recipe)) + trials
+
+    def _race(
+        self, problem: Problem, world: World, safe: Perturb, steps: int, episode: int
+    ) -> tuple[Recipe, list[Heat]]:
+        discrete = combinations(problem.space) > 1
+        if discrete and not _has_points(problem):
+            recipe = self.recipe(world, safe, max(steps // 8, MIN_STEPS))
+            return recipe, discrete_heats(steps, recipe.shape, self.annealing or descent(recipe), 8 * episode)
+        for runs in (8, 32, 128, 512):
+            recipe = self.recipe(world, safe, max(steps // runs, MIN_STEPS))
+            heats = racing_heats(steps, recipe.shape, 20 * episode, discrete)
+            if len(heats) >= ENOUGH_HEATS:
+                break
+        return recipe, heats
+
+
+def _has_points(problem: Problem) -> bool:
+    return any(isinstance(kind, Points) for kind in problem.design.values())
 
 
 PAPER = Learn(

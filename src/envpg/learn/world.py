@@ -12,13 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from envpg.core.constraints import Limits
 from envpg.core.external import ExternalSimulator
+from envpg.core.objectives import AverageCost
 from envpg.core.problem import Problem
 from envpg.core.simulator import Simulator, Step
 from envpg.core.space import Design, DesignSpace
 from envpg.errors import InputError
 from envpg.learn.host_engine import HostEngine
 from envpg.learn.jax_engine import JaxEngine
+from envpg.learn.perturbation import Perturbation
 from envpg.learn.senses import Senses, View
 
 # Below this share of its size, a range leaves a perturbation only a few steps of float32.
@@ -33,25 +36,34 @@ class World(eqx.Module):
     space: DesignSpace
     discount: Any
     build_cost: Callable[[Design], Array]
+    limits: Limits
+    average: bool  # whether the objective is the cost per step
+    # Set for each iteration: the chance of cutting an episode after a step, and what auxiliary costs add.
+    cut: Any
+    prices: Any
 
     @staticmethod
     def of(problem: Problem) -> "World":
         simulator = problem.dynamics
         assert isinstance(simulator, Simulator | ExternalSimulator), "The learner is never handed a model"
         space = problem.space
-        blurred = (space.extent > 0) & (space.scale < NARROWEST * np.maximum(abs(space.low), abs(space.high)))
+        blurred = space.smooth & (space.scale < NARROWEST * np.maximum(abs(space.low), abs(space.high)))
         for label in np.array(space.labels())[blurred][:1]:
             raise InputError(
                 f"The range of {label} is too narrow beside its size for a learner's float32: "
                 "make the parameter an offset from the middle of that range"
             )
+        design, discount = problem.example_design(), np.array(problem.objective.discount, float)
+        build_cost, limits = problem.prepared_build_cost(design), problem.prepared_limits(design)
         engine, senses = (
-            JaxEngine.of(problem, simulator)
+            JaxEngine.of(problem, simulator, limits)
             if isinstance(simulator, Simulator)
-            else HostEngine.of(problem, simulator)
+            else HostEngine.of(problem, simulator, limits)
         )
-        build_cost = problem.prepared_build_cost(problem.example_design())
-        return World(engine, senses, problem.space, np.array(problem.objective.discount, float), build_cost)
+        average, prices = isinstance(problem.objective, AverageCost), np.zeros(limits.expected)
+        return World(
+            engine, senses, space, discount, build_cost, limits, average, np.array(1 - discount), prices
+        )
 
     @contextmanager
     def opened(self, lanes: int, steps_so_far: int = 0) -> Iterator["World"]:
@@ -69,17 +81,24 @@ class World(eqx.Module):
         return jax.tree.map(lambda leaf: jnp.zeros((lanes, *leaf.shape), leaf.dtype), self.engine.state)
 
     def reset(self, where: Array, states: Any, units: Array, keys: PRNGKeyArray) -> Any:
-        return self.engine.reset(where, states, self._designs(units, len(keys)), keys)
+        return self.engine.reset(where, states, self.space, _rows(units, len(keys)), keys)
 
     def step(
         self, where: Array, states: Any, times: Array, actions: Array, units: Array, keys: PRNGKeyArray
     ) -> Step:
-        step = self.engine.step(where, states, actions, self._designs(units, len(keys)), keys)
+        """Its `cost` has the auxiliary costs priced in. `auxiliary_costs` is [lane, cost], the cost first."""
+        step = self.engine.step(where, states, actions, self.space, _rows(units, len(keys)), keys)
+        rates = self.prices * self.limits.factors[: self.limits.expected]
         at_horizon = False if self.senses.horizon is None else times + 1 >= self.senses.horizon
-        return step._replace(terminated=jnp.logical_or(step.terminated, at_horizon))
+        return Step(
+            step.state,
+            step.cost + (rates * step.auxiliary_costs).sum(axis=-1) if rates.size else step.cost,
+            jnp.logical_or(step.terminated, at_horizon),
+            jnp.column_stack([step.cost, step.auxiliary_costs]),
+        )
 
     def observe(self, states: Any, times: Array, units: Array) -> View:
-        observations = self.engine.observe(states, self._designs(units, len(times)))
+        observations = self.engine.observe(states, self.space.from_unit(_rows(units, len(times))))
         return View(observations, None if self.senses.horizon is None else times)
 
     def sense(self, views: View, unit: Array) -> tuple[Array, Array]:
@@ -88,10 +107,14 @@ class World(eqx.Module):
 
     def priced(self, unit: Any) -> tuple[Array, Array]:
         """The build cost, and its gradient in the cube."""
-        cost, gradient = jax.value_and_grad(lambda design: 1.0 * self.build_cost(design))(
-            self.space.from_unit(unit)
-        )
-        return cost, self.space.unit_gradient(gradient)
+        cost, gradient = jax.value_and_grad(
+            lambda numbers: 1.0 * self.build_cost(self.space.decode(numbers))
+        )(self.space.numbers(unit))
+        return cost, gradient * self.space.scale
+
+    def perturbation(self, unit: Array, spread: Array) -> Perturbation:
+        """A discrete number is never perturbed: that would optimise a system which nobody can build."""
+        return Perturbation.around(unit, spread * self.space.smooth, self.space.extent)
 
     def example_view(self) -> View:
         """The shapes and types in one view."""
@@ -115,5 +138,6 @@ class World(eqx.Module):
         table = function(View(jnp.arange(count, dtype=jnp.int32), None))
         return lambda views: jax.tree.map(lambda column: column[jax.tree.leaves(views)[0]], table)
 
-    def _designs(self, units: Array, lanes: int) -> Design:
-        return self.space.from_unit(jnp.broadcast_to(units, (lanes, self.space.size)))
+
+def _rows(units: Array, lanes: int) -> Array:
+    return jnp.broadcast_to(units, (lanes, units.shape[-1]))

@@ -90,7 +90,7 @@ class RelaySimulator(eqx.Module, Simulator):
             landed = jnp.where(slips, slip, action)
         return Step(landed, squared[landed] + network.hop_cost, landed == network.relays)
 
-    def valid_actions(self, observation: Array) -> Array:
+    def valid_actions(self, observation: Array, design: Design) -> Array:
         return self.network.may_aim(observation)
 
     def action_features(self, observation: Array, design: Design) -> Array:

@@ -6,9 +6,9 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 
-from envpg.core.policy import Policy, TablePolicy
+from envpg.core.policy import Key, Policy, RandomTablePolicy, TablePolicy
 from envpg.core.problem import Problem
 from envpg.core.space import Design
 from envpg.errors import InputError
@@ -24,10 +24,10 @@ class WaitingPolicy(Policy):
 
     arrays: dict[str, np.ndarray]
 
-    def __call__(self, observation: Any, *, time: int | None = None, key: PRNGKeyArray | None = None) -> Any:
+    def __call__(self, observation: Any, *, time: int | None = None, key: Key | None = None) -> Any:
         return self.act(observation, None)
 
-    def act(self, observation: Any, time: Array | None) -> Array:
+    def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
         raise InputError(
             "This policy needs its simulator's mask or features: open it with load(folder, problem)"
         )
@@ -35,7 +35,9 @@ class WaitingPolicy(Policy):
 
 def to_arrays(policy: Policy) -> dict[str, Any]:
     if isinstance(policy, TablePolicy):
-        return {"actions": policy.actions}
+        return {"timed_actions" if policy.timed else "actions": policy.actions}
+    if isinstance(policy, RandomTablePolicy):
+        return {"chances": policy.chances}
     if isinstance(policy, WaitingPolicy):
         return policy.arrays
     if not isinstance(policy, NetworkPolicy):
@@ -46,6 +48,7 @@ def to_arrays(policy: Policy) -> dict[str, Any]:
         "choices" if isinstance(senses.actions, Choices) else "ranges": asdict(senses.actions),
         "horizon": senses.horizon,
         "hooks": senses.hooks is not None,
+        "randomised": policy.randomised,
     }
     layers = {
         f"{kind}/{i}": array
@@ -59,6 +62,10 @@ def to_arrays(policy: Policy) -> dict[str, Any]:
 def from_arrays(arrays: Mapping[str, Any], design: Design, problem: Problem | None) -> Policy:
     if "actions" in arrays:
         return TablePolicy(arrays["actions"])
+    if "timed_actions" in arrays:
+        return TablePolicy(arrays["timed_actions"], timed=True)
+    if "chances" in arrays:
+        return RandomTablePolicy(arrays["chances"])
     form = json.loads(str(arrays["form"]), object_hook=_with_tuples)
     if form["hooks"] and problem is None:
         return WaitingPolicy(dict(arrays))
@@ -66,11 +73,12 @@ def from_arrays(arrays: Mapping[str, Any], design: Design, problem: Problem | No
         tuple(Leaf(**leaf) for leaf in form["leaves"]),
         Choices(**form["choices"]) if "choices" in form else Ranges(**form["ranges"]),
         form["horizon"],
-        World.of(problem).senses.hooks if form["hooks"] and problem else None,
+        World.of(problem.sampled()).senses.hooks if form["hooks"] and problem else None,
     )
     actor = Network(*(tuple(arrays[f"{kind}/{i}"] for i in range(3)) for kind in Network._fields))
     inputs = Moments(*(arrays[f"inputs/{name}"] for name in Moments._fields))
-    return NetworkPolicy(actor, inputs, senses, {name: np.asarray(value) for name, value in design.items()})
+    seen = problem.space.decode(problem.checked(design)) if form["hooks"] and problem else {}
+    return NetworkPolicy(actor, inputs, senses, seen, form.get("randomised", False))
 
 
 def _with_tuples(entries: dict[str, Any]) -> dict[str, Any]:

@@ -6,22 +6,20 @@ import zipfile
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from envpg.core.constraints import ConstraintResult
 from envpg.core.parameters import describe
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
-from envpg.core.space import as_numpy
 from envpg.errors import InputError
 from envpg.runs.folder import RESULT, SOLUTION_FILES, writing
 from envpg.runs.policies import from_arrays, to_arrays
 
-# docs/runs.md states this format. Every later release must open it.
-FORMAT = 1
-
-Status = Literal["solved", "no finite cost", "failed"]
+# docs/runs.md states each format. Every later release must open them all.
+FORMAT = 2
 
 
 class Record(NamedTuple):
@@ -57,8 +55,10 @@ class Solution:
     design: dict[str, Any]
     policy: Policy = field(repr=False)
     cost: float  # inf unless solved
-    cost_interval: tuple[float, float]  # 95%; a single point where the cost is exact
-    status: Status
+    cost_interval: tuple[float, float]  # 95% if sampled, and else a bound
+    status: str  # "solved", "infeasible: " and the constraints' names, "no finite cost" or "failed"
+    constraints: dict[str, ConstraintResult]
+    gradient: dict[str, Any]  # of the cost, by the name of each continuous parameter
     on_bounds: dict[str, str]  # "low" or "high" for each number that ended there
     method: str
     seed: int
@@ -68,10 +68,11 @@ class Solution:
 
     def __str__(self) -> str:
         low, high = self.cost_interval
-        interval = f" (95%: {low:.6g} to {high:.6g})" if low < high else ""
+        interval = f" (95%: {low:.6g} to {high:.6g})" if f"{low:.6g}" != f"{high:.6g}" else ""
         bounds = ", ".join(f"{name} ({side})" for name, side in self.on_bounds.items())
         line = f"{self.status} by {self.method}: cost {self.cost:.6g}{interval} at {describe(self.design)}"
-        return f"{line}\non a bound: {bounds}" if bounds else line
+        constraints = [f"{name}: {result}" for name, result in self.constraints.items()]
+        return "\n".join([line, *constraints, *([f"on a bound: {bounds}"] if bounds else [])])
 
     def save(self, folder: str | Path, *, force: bool = False) -> None:
         """Write a run folder that `envpg.load` opens. An earlier run there is replaced only by force."""
@@ -90,10 +91,12 @@ def write_solution(solution: Solution, folder: Path, **details: Any) -> dict[str
         "status": solution.status,
         "method": solution.method,
         "seed": solution.seed,
-        "design": {name: np.asarray(value).tolist() for name, value in solution.design.items()},
+        "design": _plain(solution.design),
+        "gradient": _plain(solution.gradient),
+        "constraints": {name: _plain(result._asdict()) for name, result in solution.constraints.items()},
         "on_bounds": solution.on_bounds,
-        "cost": _finite(solution.cost),
-        "cost_interval": [_finite(end) for end in solution.cost_interval],
+        "cost": _plain(solution.cost),
+        "cost_interval": _plain(solution.cost_interval),
         "simulator_steps": solution.simulator_steps,
         "seconds": solution.seconds,
         "versions": {package: version(package) for package in ("envpg", "jax", "numpy")},
@@ -114,9 +117,9 @@ def load(folder: str | Path, problem: Problem | None = None) -> Solution:
         raise InputError(f"{folder} is not a run folder: it has no {RESULT}")
     try:
         result = json.loads((folder / RESULT).read_text(encoding="utf-8"))
-        if result["format"] != FORMAT:
+        if result["format"] not in range(1, FORMAT + 1):
             raise InputError(f"{folder} has format {result['format']}: upgrade envpg, which reads {FORMAT}")
-        design = as_numpy(result["design"])
+        design = _arrays(result["design"])
         with np.load(folder / "policy.npz") as policy, np.load(folder / "history.npz") as history:
             paths = {name: history[f"design/{name}"] for name in design}
             low, high = result["cost_interval"]
@@ -125,6 +128,11 @@ def load(folder: str | Path, problem: Problem | None = None) -> Solution:
                 policy=from_arrays(policy, design, problem),
                 cost=math.inf if result["cost"] is None else result["cost"],
                 cost_interval=(-math.inf if low is None else low, math.inf if high is None else high),
+                # Format 1 has neither.
+                gradient=_arrays(result.get("gradient", {})),
+                constraints={
+                    name: _constraint(entry) for name, entry in result.get("constraints", {}).items()
+                },
                 history=History(history["simulator_steps"], history["cost"], history["gradient_norm"], paths),
                 **{
                     name: result[name]
@@ -137,5 +145,31 @@ def load(folder: str | Path, problem: Problem | None = None) -> Solution:
         raise InputError(f"{folder} is not a whole envpg run: {error!r}") from error
 
 
-def _finite(number: float) -> float | None:
-    return number if math.isfinite(number) else None  # JSON has no infinity.
+def _plain(value: Any) -> Any:
+    """As JSON can hold it. That has no infinity."""
+    if isinstance(value, dict):
+        return {name: _plain(entry) for name, entry in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _array(value: Any) -> Any:
+    if isinstance(value, list):
+        return np.array(list(map(_array, value)))
+    return math.nan if value is None else value
+
+
+def _arrays(entries: dict[str, Any]) -> dict[str, Any]:
+    return {name: _array(value) for name, value in entries.items()}
+
+
+def _constraint(entry: dict[str, Any]) -> ConstraintResult:
+    arrays = {
+        "value": _array(entry["value"]),
+        "interval": tuple(map(_array, entry["interval"])),
+        "multiplier": _array(entry["multiplier"]),
+    }
+    return ConstraintResult(**entry | arrays)

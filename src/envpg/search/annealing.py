@@ -20,18 +20,26 @@ class Knobs(NamedTuple):
     spread: Any  # the perturbation's standard deviation, as a share of each parameter's range
     design_rate: Any  # Adam's step, likewise
     network_rate: Any
+    build_share: Any = 1.0  # how much of the build cost counts
 
 
 class Annealing(NamedTuple):
-    """Knobs that fall geometrically over a run, during whose first `warm_up` share the design is held."""
+    """Knobs that fall geometrically over a run, during whose first `warm_up` share the design is held.
+
+    The build cost is phased in over the first `phase_in` share.
+    """
 
     first: Knobs
     last: Knobs
     warm_up: Any = 0.0
+    phase_in: Any = 0.0
 
     def at(self, progress: Any) -> Knobs:
         knobs = Knobs(*(a * (b / a) ** progress for a, b in zip(self.first, self.last, strict=True)))
-        return knobs._replace(design_rate=knobs.design_rate * (progress >= self.warm_up))
+        return knobs._replace(
+            design_rate=knobs.design_rate * (progress >= self.warm_up),
+            build_share=jnp.where(progress < self.phase_in, progress / jnp.maximum(self.phase_in, 1e-9), 1.0),
+        )
 
 
 # The paper gives no figures for its schedule. Algorithm 1 and its oracle share this one.
@@ -48,6 +56,11 @@ class Stretch(NamedTuple):
 
     def knobs(self, iteration: Array) -> Knobs:
         return self.annealing.at(self.begin + (self.end - self.begin) * iteration / self.iterations)
+
+    @property
+    def pace(self) -> Any:
+        """The share of the annealing that one iteration covers."""
+        return (self.end - self.begin) / self.iterations
 
     def split(self, parts: int = 200) -> list["Stretch"]:
         marks = sorted({self.iterations * part // parts for part in range(parts + 1)})

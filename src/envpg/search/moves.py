@@ -1,17 +1,22 @@
 """Where local searches begin: fresh starts, and moves away from a good design."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice, permutations, product
+from typing import Any
 
 import numpy as np
 
 from envpg.core.parameters import Floats, Points, Real
-from envpg.core.space import Design
+from envpg.core.space import Design, DesignSpace
 
 Parameters = Mapping[str, Real]
 
 # Shares of a parameter's scale. Sizes are mixed, since some optima lie a hair from a cliff.
 JITTER, SHOVE = (0.005, 0.1), (0.02, 0.1)
 SHOVE_CHANCE = 2 / 3
+WIDE = 8  # An Integer with more values than this cannot be crossed by single steps alone.
+MOST_TRADED, MOST_DRAWN = 12, 512
 
 
 def start(parameters: Parameters, rng: np.random.Generator, first: bool) -> Design:
@@ -31,7 +36,55 @@ def move(
         shove = rng.normal(0, _log_uniform(SHOVE, rng) * points.scale[row])
         rows[row] = _new_place(points, np.delete(rows, row, axis=0), rng) if relocates else rows[row] + shove
         moved[name], size = rows, size / 5
-    return {name: moved[name] + rng.normal(0, size * kind.scale) for name, kind in parameters.items()}
+    return {
+        name: moved[name] + (not kind.discrete) * rng.normal(0, size * kind.scale)
+        for name, kind in parameters.items()
+    }
+
+
+def combinations(space: DesignSpace) -> int:
+    """How many discrete designs there are."""
+    return math.prod(int(span) + 1 for span in (space.high - space.low)[space.discrete])
+
+
+def neighbours(space: DesignSpace, numbers: Floats, rng: np.random.Generator) -> Iterator[Floats]:
+    """Designs that differ in discrete numbers, the likeliest to be better first. Some repeat.
+
+    Single steps take turns with leaps. Then come trades between two numbers, which keep a budget,
+    and at last the first few of all designs in order, so that a small set is sure to be covered.
+    """
+    places = np.flatnonzero(space.discrete & (space.extent > 0)).tolist()
+    unordered = np.array([bool(slot.options) for _, slot in space.layout.labels()])
+    spans: Any = space.high - space.low
+
+    def changed(*changes: tuple[int, float]) -> Floats:
+        moved = numbers.copy()
+        for place, change in changes:
+            moved[place] += change
+        return moved.clip(space.low, space.high)
+
+    def steps(place: int) -> Floats:
+        return np.arange(spans[place] + 1) - numbers[place] if unordered[place] else np.array([-1, 1])
+
+    def leap() -> Floats:
+        chosen = rng.choice(places, min(len(places), rng.geometric(0.6)), replace=False)
+        return changed(
+            *(
+                (place, rng.choice([-1, 1]) * round(_log_uniform((1, spans[place] + 0.49), rng)))
+                for place in chosen
+            )
+        )
+
+    singles = [(place, step) for place in places for step in steps(place) if step]
+    for index in rng.permutation(len(singles)):
+        yield changed(singles[index])
+        if spans.max(where=space.discrete & ~unordered, initial=0) > WIDE:
+            yield leap()
+    for up, down in permutations(rng.permutation(places)[:MOST_TRADED], 2):
+        yield changed((up, 1), (down, -1))
+    everything = product(*(range(int(space.low[place]), int(space.high[place]) + 1) for place in places))
+    in_order = (changed(*zip(places, values - numbers[places], strict=True)) for values in everything)
+    yield from chain((leap() for _ in range(MOST_DRAWN)), islice(in_order, MOST_DRAWN))
 
 
 def _new_place(points: Points, others: Floats, rng: np.random.Generator) -> Floats:

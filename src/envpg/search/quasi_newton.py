@@ -11,8 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-# A bold first step would leap out of the narrow basins that moves are meant to find.
-FIRST_STEP = 0.003
 SMALLEST_STEP = 1e-9
 SMALLEST_GAIN = 1e-13
 SUFFICIENT_DECREASE, SUFFICIENT_FLATTENING = 1e-4, 0.9
@@ -25,16 +23,32 @@ class Descent(NamedTuple):
     inverse_hessian: Array  # zero until the first curvature is seen
     trial: Array  # where to evaluate next
     done: Array
+    first_step: Array
 
 
-def begin(point: np.ndarray) -> Descent:
+def begin(point: np.ndarray, first_step: float) -> Descent:
     zeros = np.zeros_like(point)
-    fields = point, np.array(np.inf), zeros, np.outer(zeros, zeros), point, np.array(False)
+    fields = (
+        point,
+        np.array(np.inf),
+        zeros,
+        np.outer(zeros, zeros),
+        point,
+        np.array(False),
+        np.array(first_step),
+    )
     return Descent(*fields)  # type: ignore[arg-type]
 
 
-def update(descent: Descent, cost: Array, gradient: Array, extent: Array) -> Descent:
-    """Take in the cost and gradient at `descent.trial`, and choose the next trial."""
+def again(descent: Descent) -> Descent:
+    """For a cost that has changed a little: from the same point, with the curvature seen so far."""
+    return descent._replace(cost=jnp.array(jnp.inf), trial=descent.point, done=jnp.array(False))
+
+
+def update(
+    descent: Descent, cost: Array, gradient: Array, extent: Array, resolution: Array
+) -> tuple[Descent, Array]:
+    """Take in the cost and gradient at `descent.trial` and choose the next. Also says if it was kept."""
     step = descent.trial - descent.point
     slope = descent.gradient @ step
     finite = jnp.isfinite(cost) & jnp.isfinite(gradient).all()
@@ -43,11 +57,13 @@ def update(descent: Descent, cost: Array, gradient: Array, extent: Array) -> Des
     change = jnp.where(step != 0, gradient - descent.gradient, 0.0)
     flattened = change @ step >= (SUFFICIENT_FLATTENING - 1) * slope
     inverse_hessian = jnp.where(
-        flattened & (slope < 0), _bfgs(descent.inverse_hessian, step, change), 3 * descent.inverse_hessian
+        flattened & (slope < 0),
+        _bfgs(descent.inverse_hessian, step, change),
+        jnp.where(slope < 0, 3, 1) * descent.inverse_hessian,
     )
-    reach = jnp.maximum(FIRST_STEP, 3 * abs(step).max())
+    reach = jnp.maximum(descent.first_step, 3 * abs(step).max(initial=0))
     onward = _projected_step(descent.trial, gradient, inverse_hessian, reach, extent)
-    advanced = Descent(descent.trial, cost, gradient, inverse_hessian, onward, descent.done)
+    advanced = Descent(descent.trial, cost, gradient, inverse_hessian, onward, *descent[-2:])
 
     # The minimum of the parabola through what is known, kept to a safe share of the step.
     shrink = jnp.where(finite, -slope / (2 * (cost - descent.cost - slope)), 0.25).clip(0.1, 0.5)
@@ -55,8 +71,10 @@ def update(descent: Descent, cost: Array, gradient: Array, extent: Array) -> Des
 
     new = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), advanced, retreated)
     step = new.trial - new.point
-    worthwhile = (abs(step).max() > SMALLEST_STEP) & (-new.gradient @ step > SMALLEST_GAIN * abs(new.cost))
-    return new._replace(done=~worthwhile)
+    worthwhile = (abs(step).max(initial=0) > SMALLEST_STEP) & (
+        -new.gradient @ step > resolution * abs(new.cost)
+    )
+    return new._replace(done=~worthwhile), accepted
 
 
 def _bfgs(inverse_hessian: Array, step: Array, change: Array) -> Array:
@@ -74,7 +92,9 @@ def _projected_step(
     free = ~((point <= 0) & (gradient > 0) | (point >= extent) & (gradient < 0))
     downhill = -gradient * free
     newton = inverse_hessian @ downhill * free
-    newton = (point + newton / jnp.maximum(1, abs(newton).max() / reach)).clip(0, extent)
+    newton = (point + newton / jnp.maximum(1, abs(newton).max(initial=0) / reach)).clip(0, extent)
     # Before any curvature is known, or where the box bends the step uphill.
-    steepest = (point + reach * downhill / jnp.where(downhill.any(), abs(downhill).max(), 1)).clip(0, extent)
+    steepest = (point + reach * downhill / jnp.where(downhill.any(), abs(downhill).max(initial=0), 1)).clip(
+        0, extent
+    )
     return jnp.where((newton - point) @ gradient < 0, newton, steepest)

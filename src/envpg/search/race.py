@@ -4,19 +4,23 @@ In a heat, newcomers run a short leg, and only the better ones run the next. The
 heats join for the last leg, so that all who remain are judged on the same random numbers.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
-from envpg.core.space import DesignSpace
 from envpg.search import moves
+from envpg.search.region import Region
 
 # Costs closer than this share belong to one optimum, and only one of them stays in the race.
 SAME_COST = 3e-4
+# A fallback must be cheaper than the last leader by this share, since it may not have come to rest.
+TIE = 1e-6
 
 
 class Leg(NamedTuple):
@@ -30,6 +34,7 @@ class Heat(NamedTuple):
     legs: tuple[Leg, ...]
     starts: int = 0
     moves: int = 0
+    neighbours: int = 0  # discrete designs near the best that have not been tried
     relocation_chance: float = 0.55  # the other moves are small ones
 
 
@@ -41,6 +46,14 @@ class Runner(NamedTuple):
     cost: float  # as the method can tell it
     gradient_norm: float
     steps: int = 0  # simulator steps of that leg
+    penalty: float = 0.0  # what it may yet cost to meet the constraints
+    feasible: bool = False  # whether it has been shown to meet them, as fit to be returned
+    gradient: Any = None  # by the design's flat numbers
+    prices: Any = None  # of the constraints' excesses
+
+    @property
+    def merit(self) -> float:
+        return math.inf if math.isnan(merit := self.cost + self.penalty) else merit
 
 
 class LocalMethod(Protocol):
@@ -68,41 +81,73 @@ class Standings(NamedTuple):
     heats_run: int = 0
     leaders: tuple[Runner, ...] = ()  # best first
     steps: int = 0
+    fallback: Runner | None = None  # the cheapest that met the constraints
+    tried: frozenset[tuple[float, ...]] = frozenset()  # discrete designs
+
+    @property
+    def winner(self) -> Runner:
+        leader, fallback = self.leaders[0], self.fallback
+        if fallback is None or (leader.feasible and leader.cost <= fallback.cost + TIE * abs(fallback.cost)):
+            return leader
+        return fallback
 
 
 class Race(NamedTuple):
     method: LocalMethod
     parameters: moves.Parameters
-    space: DesignSpace
+    region: Region
     seed: int
     map: Callable[..., Iterable[Runner]] = map
 
     def run_heat(self, standings: Standings) -> Standings:
         heat = self.method.heats[standings.heats_run]
-        rng = np.random.default_rng([self.seed, standings.heats_run])
-        states, steps = self._newcomers(heat, standings.leaders, rng), standings.steps
+        rng, tried = np.random.default_rng([self.seed, standings.heats_run]), set(standings.tried)
+        states, steps = self._newcomers(heat, standings.leaders, tried, rng), standings.steps
+        fallback = standings.fallback
         for number, leg in enumerate(heat.legs, start=1):
             if number == len(heat.legs):
                 states += [leader.state for leader in standings.leaders]
             runners = list(self.map(partial(self.method.run, effort=leg.effort, seed=_seed(rng)), states))
             steps += sum(runner.steps for runner in runners)
+            feasible = [runner for runner in (fallback, *runners) if runner and runner.feasible]
+            fallback = min(feasible, key=lambda runner: runner.cost, default=None)
             runners = _distinct_best(runners, leg.survivors)
             states = [runner.state for runner in runners]
-        return Standings(standings.heats_run + 1, tuple(runners), steps)
+        return Standings(standings.heats_run + 1, tuple(runners), steps, fallback, frozenset(tried))
 
-    def _newcomers(self, heat: Heat, leaders: Sequence[Runner], rng: np.random.Generator) -> list[Any]:
-        states = []
+    def _newcomers(
+        self, heat: Heat, leaders: Sequence[Runner], tried: set, rng: np.random.Generator
+    ) -> list[Any]:
+        states, space = [], self.region.space
         for number in range(heat.starts):
-            design = moves.start(self.parameters, rng, first=number == 0 and not leaders)
-            states.append(self.method.start(self.space.to_unit(design), _seed(rng)))
+            numbers = space.flatten(moves.start(self.parameters, rng, first=number == 0 and not leaders))
+            if space.discrete.any():
+                numbers = next(
+                    self._untried(chain([numbers], moves.neighbours(space, numbers, rng)), tried), numbers
+                )
+            states.append(self.method.start(space.to_unit(numbers), _seed(rng)))
         for _ in range(heat.moves):
             # The lower of two draws favours the best without starving the rest.
             parent = leaders[rng.integers(len(leaders), size=2).min()]
             design = moves.move(
-                self.parameters, self.space.from_unit(parent.unit), heat.relocation_chance, rng
+                self.parameters, space.unflatten(space.numbers(parent.unit)), heat.relocation_chance, rng
             )
-            states.append(self.method.move(parent.state, self.space.to_unit(design)))
+            states.append(self.method.move(parent.state, space.to_unit(space.flatten(design))))
+        if heat.neighbours:
+            near = self._untried(moves.neighbours(space, space.numbers(leaders[0].unit), rng), tried)
+            states += [
+                self.method.move(leaders[0].state, space.to_unit(x)) for x in islice(near, heat.neighbours)
+            ]
         return states
+
+    def _untried(self, candidates: Iterable[Floats], tried: set) -> Iterator[Floats]:
+        """Those whose discrete part is new, and with which the constraints on the design can be met."""
+        space = self.region.space
+        for numbers in candidates:
+            if (part := tuple(numbers[space.discrete].tolist())) not in tried:
+                tried.add(part)
+                if self.region.admits(space.to_unit(numbers)):
+                    yield numbers
 
 
 def lone_heats(efforts: Iterable[Any]) -> list[Heat]:
@@ -110,11 +155,10 @@ def lone_heats(efforts: Iterable[Any]) -> list[Heat]:
     return [Heat((Leg(effort, 1),), starts=int(number == 0)) for number, effort in enumerate(efforts)]
 
 
-def most_runs(heats: Iterable[Heat]) -> Iterable[tuple[int, Any]]:
+def most_runs(heats: Iterable[Heat], leaders: int = 0) -> Iterable[tuple[int, Any]]:
     """For every leg, how many runners it may have and the effort of each: a budget known in advance."""
-    leaders = 0
     for heat in heats:
-        runners = heat.starts + heat.moves
+        runners = heat.starts + heat.moves + heat.neighbours
         for number, leg in enumerate(heat.legs, start=1):
             runners += leaders if number == len(heat.legs) else 0
             yield runners, leg.effort
@@ -124,8 +168,8 @@ def most_runs(heats: Iterable[Heat]) -> Iterable[tuple[int, Any]]:
 
 def _distinct_best(runners: list[Runner], count: int) -> list[Runner]:
     best: list[Runner] = []
-    for runner in sorted(runners, key=lambda runner: np.nan_to_num(runner.cost, nan=np.inf, posinf=np.inf)):
-        if not best or runner.cost - best[-1].cost > SAME_COST * abs(best[-1].cost):
+    for runner in sorted(runners, key=lambda runner: runner.merit):
+        if not best or runner.merit - best[-1].merit > SAME_COST * abs(best[-1].merit):
             best.append(runner)
     return best[:count]
 

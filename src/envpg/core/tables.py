@@ -1,0 +1,153 @@
+"""A finite MDP as tables of outcomes, and the arrays of other libraries as such tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike
+from scipy import sparse
+
+from envpg.core.transitions import Spill
+from envpg.errors import InputError
+
+# A table is no wider than this many times its mean row. What is left of longer rows spills.
+WIDEST = 2
+
+
+class Tables(NamedTuple):
+    """A finite MDP at one design. Rows of terminal states and invalid actions are ignored."""
+
+    successors: ArrayLike  # [state, action, outcome]
+    probabilities: ArrayLike  # [state, action, outcome]
+    costs: ArrayLike  # [state, action] or [state, action, outcome]
+    start: ArrayLike | None = None  # [state]; by default all states alike
+    terminal: ArrayLike | None = None  # [state]
+    valid: ArrayLike | None = None  # [state, action]
+    auxiliary_costs: Mapping[str, ArrayLike] | None = None  # each shaped as `costs` may be
+    spill: Spill | None = None  # set by the constructors below
+
+    def replace(self, **fields: Any) -> "Tables":
+        """These tables with some fields changed, such as costs that depend on the design."""
+        return self._replace(**fields)
+
+    @staticmethod
+    def from_quantecon(R: Any, Q: Any, s_indices: Any = None, a_indices: Any = None) -> "Tables":
+        """The arrays of QuantEcon's DiscreteDP, in either of its forms. Costs are minus the rewards."""
+        rewards, shape = _array(R), np.shape(Q)
+        if s_indices is None and a_indices is None:
+            if len(shape) != 3 or rewards.shape != shape[:2] or shape[0] != shape[2]:
+                raise InputError(
+                    f"R must be [state, action] and Q [state, action, state], got {rewards.shape} and "
+                    f"{shape}: for state-action pairs, give s_indices and a_indices"
+                )
+            states, actions = np.indices(shape[:2]).reshape(2, -1)
+            return _from_pairs(-rewards.ravel(), _array(Q).reshape(-1, shape[2]), states, actions)
+        states, actions = np.asarray(s_indices), np.asarray(a_indices)
+        if len(shape) != 2 or not rewards.shape == states.shape == actions.shape == shape[:1]:
+            raise InputError(f"R, s_indices and a_indices need one entry for each row of Q, of shape {shape}")
+        return _from_pairs(-rewards, Q, states, actions)
+
+    @staticmethod
+    def from_mdptoolbox(P: Any, R: Any) -> "Tables":
+        """pymdptoolbox's matrix for each action, and its rewards in any of their three shapes."""
+        matrices = [matrix if sparse.issparse(matrix) else _array(matrix) for matrix in P]
+        count, size = len(matrices), len(matrices) and matrices[0].shape[0]
+        if not count or any(matrix.shape != (size, size) for matrix in matrices):
+            raise InputError("P must hold one square matrix for each action, all of one size")
+        rewards = R.toarray() if sparse.issparse(R) else R
+        if np.shape(rewards[0]) == (size, size) and len(rewards) == count:
+            products = (
+                p.multiply(r) if sparse.issparse(p) else r * p for p, r in zip(matrices, rewards, strict=True)
+            )
+            rewards = _library(*rewards, *matrices).stack(
+                [product @ np.ones(size) for product in products], axis=1
+            )
+        rewards = _array(rewards)
+        if rewards.shape not in ((size,), (size, count)):
+            raise InputError(
+                f"R must be [state], [state, action] or [action, state, state], got {rewards.shape}"
+            )
+        costs = (-rewards.reshape(size, -1) * np.ones(count)).T.ravel()
+        traced = _library(*matrices) is jnp
+        stacked = jnp.concatenate(matrices) if traced else sparse.vstack(list(map(sparse.csr_array, matrices)))
+        actions, states = np.indices((count, size)).reshape(2, -1)
+        return _from_pairs(costs, stacked, states, actions)
+
+    def mixed(self, other: "Tables", share: ArrayLike) -> "Tables":
+        """These tables, but each step follows `other` with probability `share`, which may be the design."""
+        if np.shape(self.successors)[:2] != np.shape(other.successors)[:2] or np.ndim(share):
+            raise InputError("Mixed tables need equal numbers of states and actions, and one share")
+        if set(self.auxiliary_costs or ()) != set(other.auxiliary_costs or ()):
+            raise InputError("Mixed tables need the same auxiliary costs")
+        pairs: Sequence[tuple[Any, Any]] = (self, 1 - jnp.asarray(share)), (other, share)
+
+        def mean(*costs: Any) -> Any:
+            return sum(
+                weight * (jnp.sum(tables.probabilities * cost, axis=-1) if np.ndim(cost) == 3 else cost)
+                for cost, (tables, weight) in zip(map(jnp.asarray, costs), pairs, strict=True)
+            )
+
+        spills = [
+            tables.spill._replace(probabilities=weight * tables.spill.probabilities)
+            for tables, weight in pairs
+            if tables.spill
+        ]
+        masks = [tables.valid for tables, _ in pairs if tables.valid is not None]
+        return self._replace(
+            successors=jnp.concatenate([self.successors, other.successors], axis=-1),
+            probabilities=jnp.concatenate(
+                [weight * tables.probabilities for tables, weight in pairs], axis=-1
+            ),
+            costs=mean(self.costs, other.costs),
+            valid=jnp.asarray(masks).all(axis=0) if masks else None,
+            auxiliary_costs=jax.tree.map(mean, self.auxiliary_costs or {}, other.auxiliary_costs or {}),
+            spill=jax.tree.map(lambda *parts: jnp.concatenate(parts), *spills) if spills else None,
+        )
+
+
+def _from_pairs(costs: Any, matrix: Any, states: np.ndarray, actions: np.ndarray) -> Tables:
+    """Tables from a cost and a row of probabilities for each pair. A cost of infinity forbids its pair."""
+    size = np.shape(matrix)[1]
+    legal = states.size and all(
+        indices.dtype.kind in "iu" and indices.min() >= 0 for indices in (states, actions)
+    )
+    if not legal or states.max() >= size:
+        raise InputError(f"s_indices must be whole numbers from 0 to {size - 1}, and a_indices from 0")
+    shape = size, int(actions.max()) + 1
+    pair = np.full(shape, -1)
+    pair[states, actions] = np.arange(len(states))
+    for repeated in np.flatnonzero(pair[states, actions] != np.arange(len(states)))[:1]:
+        raise InputError(f"State {states[repeated]}, action {actions[repeated]} is given twice")
+    costs = costs[pair]
+    valid = (pair >= 0) & (costs != np.inf)
+    costs = _library(costs).where(valid, costs, 0.0)
+    if isinstance(matrix, jax.Array):  # It may depend on the design, so any entry may come to matter.
+        return Tables(np.broadcast_to(np.arange(size), (*shape, size)), matrix[pair], costs, valid=valid)
+
+    rows = sparse.csr_array(matrix)
+    lengths = np.diff(rows.indptr)[pair] * (pair >= 0)
+    width = int(max(1, min(lengths.max(), np.ceil(WIDEST * lengths.mean()))))
+    places, filled = (
+        rows.indptr[pair][..., None] + np.arange(width, dtype=np.int32),
+        np.arange(width) < lengths[..., None],
+    )
+    successors, probabilities = (
+        np.where(filled, data.take(places, mode="clip"), 0)
+        for data in (rows.indices, rows.data.astype(float, copy=False))
+    )
+    spill, left = None, (lengths - width).clip(0).ravel()
+    if left.any():
+        owners = np.repeat(np.arange(left.size), left)
+        places = (rows.indptr[pair].ravel() + width - (left.cumsum() - left))[owners] + np.arange(left.sum())
+        spill = Spill(owners // shape[1], owners % shape[1], rows.indices[places], rows.data[places].astype(float))
+    return Tables(successors, probabilities, costs, valid=valid, spill=spill)
+
+
+def _library(*arrays: Any) -> Any:
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def _array(values: Any) -> Any:
+    return _library(values).asarray(values, float)

@@ -1,0 +1,169 @@
+"""A problem with a model as an argument for compiled code, and what an analysis of it says."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from envpg.core.constraints import Limits, selected
+from envpg.core.model import Model
+from envpg.core.objectives import AverageCost, Objective, UntilTerminal
+from envpg.core.problem import Problem
+from envpg.core.space import Design, DesignSpace
+from envpg.errors import InputError
+from envpg.exact.chain import DENSE_STATES, Chain
+
+TOLERANCE = 1e-10
+# A finite horizon keeps a few numbers for each time, state and action.
+MAX_TIMED_PAIRS = 200_000_000
+
+
+class Guess(NamedTuple):
+    """Where to begin at the next design. Zeros are a cold start."""
+
+    actions: Any  # plus 1
+    values: Any
+    visits: Any
+
+
+class Analysis(NamedTuple):
+    """All that the theorem says of one policy at one design. A finite horizon adds a first axis of time.
+
+    Values and gradients are those of the cost plus the auxiliary costs at their prices.
+    """
+
+    cost: Array  # with the build cost; inf where the policy never ends, or none is optimal
+    rough_cost: Array  # the same from the values alone, which saves finding the occupancy
+    error: Array  # a bound on how far either lies from the truth
+    totals: Array  # of the auxiliary costs that are bounded
+    policy: Array  # an action for each state, or probabilities [state, action]
+    values: Array  # [state]
+    action_values: Array  # [state, action], without the entropy term
+    occupancy: Array  # [state]
+    flows: Array  # [state, action]: the occupancy times the policy, and zero at terminal states
+    direct: Array  # each gradient is by the design's flat numbers
+    start: Array
+    build: Array
+    guess: Guess
+    stalled: Array  # whether sweeps could not finish, so that the cost says nothing
+    faulty: Array  # whether the model itself is wrong
+
+    @property
+    def gradient(self) -> Array:
+        """The whole gradient for an optimal policy (Corollary 1) or one that ignores the design."""
+        return self.direct + self.start + self.build
+
+
+class Rules(NamedTuple):
+    """The part of a problem that shapes its compiled code."""
+
+    kind: type
+    horizon: int | None
+    factorise: bool = False
+
+    @property
+    def must_end(self) -> bool:
+        return self.kind is UntilTerminal
+
+    @property
+    def average(self) -> bool:
+        return self.kind is AverageCost
+
+
+class KnownProblem(NamedTuple):
+    """Use it with float64 on."""
+
+    model: Model
+    space: DesignSpace
+    build_cost: Callable[[Design], Array]
+    limits: Limits
+    discount: Any
+    tolerance: Any
+    rules: Rules
+
+    @staticmethod
+    def of(problem: Problem, tolerance: float = TOLERANCE) -> "KnownProblem":
+        if not isinstance(problem.dynamics, Model):
+            raise InputError(
+                'Exact answers need a Model, but this problem has a Simulator: use method="learn"'
+            )
+        if not 0 <= tolerance < 1:
+            raise InputError(f"tolerance is a share of the cost, from 0 to below 1, got {tolerance!r}")
+        objective: Objective = problem.objective
+        design, discount = problem.example_design(), float(objective.discount)
+        known = KnownProblem(
+            # Equinox takes longer to bind a method than a small model takes to solve.
+            type(problem.dynamics).prepared(problem.dynamics, design),
+            problem.space,
+            problem.prepared_build_cost(design),
+            problem.prepared_limits(design),
+            discount if discount == 1 else np.array(discount),
+            np.array(tolerance, float),
+            Rules(type(objective), objective.horizon),
+        )
+        if objective.horizon and objective.horizon * np.prod(known.shape(known.model)) > MAX_TIMED_PAIRS:
+            raise InputError(
+                f"The horizon times states times actions may be at most {MAX_TIMED_PAIRS:,}: "
+                "for so long a horizon, use AverageCost or Discounted"
+            )
+        return known
+
+    def on_device(self) -> "KnownProblem":
+        """For many calls, so that large tables are handed to JAX once."""
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf) if eqx.is_array(leaf) else leaf, self)
+
+    def shape(self, model: Model) -> tuple[int, int]:
+        return jax.eval_shape(lambda: model.valid(self.space.decode(self.space.low))).shape
+
+    @property
+    def inner(self) -> Model:
+        """The part of the model on which policy iteration runs."""
+        return self.model if self.rules.horizon else self.model.interior()
+
+    def work(self) -> int:
+        """Roughly what one analysis costs, in backups of one state and action."""
+        (states, actions), (inner, _) = self.shape(self.model), self.shape(self.inner)
+        return actions * (states + inner * (self.rules.horizon or min(inner, DENSE_STATES)))
+
+    def cold(self) -> Guess:
+        size = 0 if self.rules.horizon else self.shape(self.inner)[0]
+        return Guess(np.zeros(size, np.int32), np.zeros(size), np.zeros(size))
+
+    def chain(self, design: Design) -> Chain:
+        endless = not (self.rules.must_end or self.rules.horizon)
+        return Chain(self.inner, design, self.discount, endless, self.rules.factorise)
+
+    def surcharge(self, model: Model, design: Design, prices: Any) -> Any:
+        """What the bounded auxiliary costs add to each step, given the prices of their excesses."""
+        if prices is None or not self.limits.expected:
+            return 0.0
+        rates = (prices * self.limits.factors[: len(prices)])[: self.limits.expected]
+        return sum(map(jnp.multiply, rates, selected(self.limits.auxiliary, model.auxiliary_costs(design))))
+
+    def generalised_q(self, numbers: Any, values: Array, prices: Any = None) -> Array:
+        """Equation (5), given the values of the future design."""
+        design = self.space.decode(numbers)
+        action_values = self.model.action_values(design, self.discount * values)
+        return action_values + self.surcharge(self.model, design, prices)
+
+    def start(self, numbers: Array) -> Array:
+        return self.model.start(self.space.decode(numbers))
+
+    def totals(self, design: Design, flows: Array, prices: Any) -> tuple[Array, Array]:
+        """The total of each bounded auxiliary cost, and what they add at their prices."""
+        bounded = (
+            selected(self.limits.auxiliary, self.model.auxiliary_costs(design))
+            if self.limits.expected
+            else []
+        )
+        totals = jnp.array([(flows * costs).sum() for costs in bounded], float)
+        added = (flows * self.surcharge(self.model, design, prices)).sum() if bounded else jnp.zeros(())
+        return totals, added
+
+    def priced(self, numbers: Array) -> tuple[Array, Array]:
+        """The build cost and its gradient."""
+        return jax.value_and_grad(lambda numbers: 1.0 * self.build_cost(self.space.decode(numbers)))(numbers)

@@ -1,0 +1,127 @@
+"""The best policy under a penalty on expected costs, which may be randomised.
+
+The cost and the expected totals are linear in the flows (how often each action is taken in each state),
+and the penalty is convex. So the best flows are a mixture of a few deterministic policies. Each of
+those is optimal at the prices of the mixture before it: the fully corrective Frank-Wolfe method.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from envpg.exact.chain import as_chances
+from envpg.exact.known import Analysis, Guess, KnownProblem
+from envpg.exact.theorem import Question, analyse
+from envpg.search.lagrangian import Lagrangian
+
+MAX_POLICIES = 200
+MAX_SHIFTS = 2_000
+SMALLEST_GAIN = 1e-13  # as a share of the cost
+
+
+class _Mixture(NamedTuple):
+    """A row for each policy. A row without a policy costs infinity."""
+
+    weights: Array
+    costs: Array
+    excesses: Array
+    flows: Array
+
+    def priced(self, prices: Array) -> Array:
+        return self.costs + self.excesses @ prices
+
+    @property
+    def excess(self) -> Array:
+        return self.weights @ self.excesses
+
+
+def best_mixture(known: KnownProblem, numbers: Array, lagrangian: Lagrangian, guess: Guess) -> Analysis:
+    """The analysis of the best policy, at its own prices. `lagrangian` covers the expected costs alone."""
+    chain = known.chain(known.space.decode(numbers))
+
+    def optimal(prices: Array, guess: Guess) -> Analysis:
+        return analyse(known, Question(numbers, prices=prices, guess=guess), chain)
+
+    def extend(state: tuple[_Mixture, Analysis, Array, Array]) -> tuple[_Mixture, Analysis, Array, Array]:
+        mixture, last, count, _ = state
+        prices = jnp.where(count == 0, lagrangian.multipliers, lagrangian.prices(mixture.excess))
+        found = optimal(prices, last.guess)
+        excess, before = known.limits.expected_excess(found.totals), mixture.priced(prices)
+        least_gain = SMALLEST_GAIN * (abs(found.cost) + abs(excess) @ prices) + found.error * chain.iterative
+        gains = found.cost + excess @ prices < before.min() - least_gain
+        # It takes the place of the worst policy that is not in use, or else of the least used.
+        slot = jnp.where(
+            (mixture.weights == 0).any(),
+            jnp.where(mixture.weights == 0, before, -jnp.inf).argmax(),
+            mixture.weights.argmin(),
+        )
+        row = _Mixture(mixture.weights[slot] + (count == 0), found.cost, excess, found.flows)
+        extended = jax.tree.map(
+            lambda rows, new: rows.at[slot].set(jnp.where(gains, new, rows[slot])), mixture, row
+        )
+        mixture = _reweighted(extended, lagrangian)
+        return mixture, found, count + 1, gains & (lagrangian.prices(mixture.excess) != prices).any()
+
+    blank = jax.tree.map(
+        lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(optimal, lagrangian.multipliers, guess)
+    )
+    rows = known.limits.expected + 3
+    empty = _Mixture(
+        jnp.zeros(rows),
+        jnp.full(rows, jnp.inf),
+        jnp.zeros((rows, known.limits.expected)),
+        jnp.zeros((rows, *blank.flows.shape)),
+    )
+    first = empty, blank._replace(guess=guess), jnp.zeros((), int), jnp.array(True)
+    mixture, last, _, unfinished = jax.lax.while_loop(
+        lambda state: state[3] & (state[2] < MAX_POLICIES), extend, first
+    )
+
+    flows = jnp.tensordot(mixture.weights, mixture.flows, 1).clip(0)
+    visits = flows.sum(axis=-1, keepdims=True)
+    policy = jnp.where(
+        visits > 0, flows / jnp.where(visits > 0, visits, 1.0), as_chances(last.policy, chain.valid)
+    )
+    question = Question(numbers, policy=policy, prices=lagrangian.prices(mixture.excess), guess=last.guess)
+    analysis = analyse(known, question, chain)
+    cost = jnp.where(jnp.isfinite(last.cost) & ~unfinished, analysis.cost, jnp.inf)
+    return analysis._replace(
+        cost=cost, rough_cost=cost, guess=last.guess, stalled=analysis.stalled | last.stalled
+    )
+
+
+def _reweighted(mixture: _Mixture, lagrangian: Lagrangian) -> _Mixture:
+    """With the best weights, by shifting weight from the worst policy in use to the best."""
+
+    def shift(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        weights, count, _ = state
+        excess = weights @ mixture.excesses
+        priced = mixture.priced(lagrangian.prices(excess))
+        best, worst = priced.argmin(), jnp.where(weights > 0, priced, -jnp.inf).argmax()
+        change, most = mixture.excesses[best] - mixture.excesses[worst], weights[worst]
+        # Along the shift, the slope is linear between the places where a price reaches zero.
+        kinks = jnp.nan_to_num(-lagrangian.reaches(excess) / (lagrangian.stiffness * change))
+        places = jnp.sort(jnp.append(kinks, jnp.array([0, most])).clip(0, most))
+        slopes = (
+            mixture.costs[best]
+            - mixture.costs[worst]
+            + lagrangian.prices(excess + places[:, None] * change) @ change
+        )
+        after = (slopes < 0).sum().clip(1, len(places) - 1)
+        between = places[after - 1] + (places[after] - places[after - 1]) * slopes[after - 1] / (
+            slopes[after - 1] - slopes[after]
+        )
+        amount = jnp.where(slopes[-1] <= 0, most, jnp.where(slopes[0] < 0, between, 0.0))
+        useful = priced[worst] - priced[best] > SMALLEST_GAIN * abs(priced[best])
+        amount = jnp.where(useful, amount, 0.0)
+        return (
+            weights.at[best].add(amount).at[worst].add(-amount),
+            count + 1,
+            (amount > 1e-16) | useful & (amount == most),
+        )
+
+    first = mixture.weights, jnp.zeros((), int), jnp.array(True)
+    weights, *_ = jax.lax.while_loop(lambda state: state[2] & (state[1] < MAX_SHIFTS), shift, first)
+    return mixture._replace(weights=weights)

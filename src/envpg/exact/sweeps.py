@@ -1,0 +1,100 @@
+"""Solving x = constant + step(x) by repeated steps, for a `step` that is a discounted transition matrix.
+
+Plain sweeps cannot be beaten on a chain that mixes fast. On the others they serve as a preconditioner:
+the method of generalised conjugate residuals combines runs of them so that the residual is least. That
+is never much worse than sweeping, and deals with periodic chains and rare transitions in a few runs.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+Linear = Callable[[Array], Array]
+
+PLAIN_BLOCKS, BLOCK = 4, 3  # Plain sweeps come in blocks, since measuring one costs as much as making it.
+RUN = 17  # sweeps. A prime, so that common periods do not cancel a run.
+MEMORY = 6  # runs
+# A solve has stalled if this many runs do not halve its residual.
+PATIENCE = 120
+# The residual that float64 allows, as a share of the solution.
+ROUNDING = 2e-14
+
+
+class Goal(NamedTuple):
+    """When to stop: at this largest residual, or after so many runs."""
+
+    residual: Any = 0.0
+    runs: Any = jnp.inf
+
+
+class _Runs(NamedTuple):
+    x: Array
+    residual: Array
+    directions: Array  # [memory, state]
+    images: Array  # what each direction takes from the residual; orthonormal
+    done: Array
+    mark: Array  # the residual's norm when it last halved, and the runs done by then
+    marked: Array
+
+
+def settle(step: Linear, constant: Array, guess: Array, goal: Goal) -> tuple[Array, Array]:
+    """The solution, and whether progress towards it stalled."""
+
+    def unsettled(x: Array, residual: Array) -> Array:
+        return (abs(residual) - ROUNDING * abs(x).max()).max() > goal.residual
+
+    def block(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        x, residual, count = state
+        x = _swept(step, constant, x + residual, BLOCK - 1)
+        return x, constant + step(x) - x, count + 1
+
+    x, residual, _ = jax.lax.while_loop(
+        lambda state: (state[2] == 0) | (state[2] < PLAIN_BLOCKS) & unsettled(*state[:2]),
+        block,
+        (guess, jnp.zeros_like(guess), jnp.zeros((), int)),
+    )
+
+    def accelerated() -> tuple[Array, Array]:
+        def patient(runs: _Runs) -> Array:
+            return runs.done - runs.marked < PATIENCE
+
+        blank, zero = jnp.zeros((MEMORY, len(x))), jnp.zeros((), int)
+        runs = jax.lax.while_loop(
+            lambda runs: unsettled(runs.x, runs.residual) & (runs.done < goal.runs) & patient(runs),
+            lambda runs: _run(step, runs),
+            _Runs(x, residual, blank, blank, zero, jnp.array(jnp.inf), zero),
+        )
+        return runs.x + runs.residual, ~patient(runs)
+
+    needed = unsettled(x, residual) & (goal.runs > 0)
+    return jax.lax.cond(needed, accelerated, lambda: (x + residual, jnp.array(False)))
+
+
+def _swept(step: Linear, constant: Array, x: Array, sweeps: int) -> Array:
+    # Two sweeps to a turn let XLA alternate between two buffers, where one would be copied each time.
+    return jax.lax.fori_loop(0, sweeps, lambda _, x: constant + step(x), x, unroll=2)
+
+
+def _run(step: Linear, runs: _Runs) -> _Runs:
+    direction = _swept(step, runs.residual, runs.residual, RUN - 1)
+    image = direction - step(direction)
+    overlaps = runs.images @ image
+    direction, image = direction - overlaps @ runs.directions, image - overlaps @ runs.images
+    size = jnp.linalg.norm(image)
+    direction, image = (jnp.where(size > 0, vector / size, 0.0) for vector in (direction, image))
+    length, slot = image @ runs.residual, runs.done % MEMORY
+    residual = runs.residual - length * image
+    norm = jnp.linalg.norm(residual)
+    halved = norm < runs.mark / 2
+    return _Runs(
+        runs.x + length * direction,
+        residual,
+        runs.directions.at[slot].set(direction),
+        runs.images.at[slot].set(image),
+        runs.done + 1,
+        jnp.where(halved, norm, runs.mark),
+        jnp.where(halved, runs.done, runs.marked),
+    )

@@ -1,0 +1,108 @@
+"""What to do when an analysis gives no finite cost: name the cause, or try again by factorisation."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from envpg.core.parameters import Floats, describe
+from envpg.core.softness import greedy
+from envpg.errors import InputError, SolveError
+from envpg.exact.chain import as_chances, significant
+from envpg.exact.direct import recurrent_classes
+from envpg.exact.known import KnownProblem
+from envpg.exact.policy_iteration import terminating_actions
+from envpg.exact.theorem import Question, analyse
+
+Answer = TypeVar("Answer")
+
+
+def verify(known: KnownProblem, numbers: Floats) -> None:
+    """Raise if the model is wrong at this design."""
+    design = known.space.decode(numbers)
+    try:
+        known.model.verify(design)
+        if known.rules.average:
+            for state in np.flatnonzero(_terminal(known, numbers))[:1]:
+                raise InputError(
+                    f"state {state} is terminal, but under AverageCost nothing ends: use UntilTerminal"
+                )
+    except InputError as error:
+        raise InputError(f"{_at(known, numbers)}, {error}") from None
+
+
+def stronger(known: KnownProblem, question: Question) -> KnownProblem | None:
+    """The problem set to factorise, if sweeps stalled on it. Raises what no solver could mend."""
+    verify(known, question.numbers)
+    stalled, can_factorise, ends, edges = jax.device_get(_symptoms(known, question))
+    at = _at(known, question.numbers)
+    if question.policy is None:
+        for state in np.flatnonzero(~ends)[:1]:
+            raise SolveError(
+                f"{at}, no policy leads from state {state} to a terminal state: "
+                "give it a way out, mark it terminal, or use Discounted"
+            )
+    if edges is not None and len(classes := recurrent_classes(edges[1:], len(ends))) > 1:
+        one, other = (f"state {state}, action {edges[0][state]}" for state in classes[:2])
+        raise SolveError(
+            f"{at}, the policy has {len(classes)} recurrent classes, so its average cost depends on where it "
+            f"starts: {one} and {other} never lead to each other. Connect them, or use Discounted"
+        )
+    if stalled and not can_factorise:
+        raise SolveError(
+            f"{at}, the values did not settle, since the chain mixes too slowly for sweeps or has several "
+            "recurrent classes: give the model as Tables, which can be factorised, or lower the discount"
+        )
+    return known._replace(rules=known.rules._replace(factorise=True)) if stalled else None
+
+
+def no_optimum(known: KnownProblem, question: Question) -> SolveError:
+    at, softness = _at(known, question.numbers), question.softness
+    if known.rules.must_end and softness.temperature is not None and not softness.against_uniform:
+        return SolveError(
+            f"{at}, the entropy form is unbounded below: its bonus pays the policy for circling. "
+            'Use regulariser="kl", a lower temperature, or Discounted'
+        )
+    return SolveError(
+        f"{at}, the cost is not finite or policy iteration did not settle: "
+        "look for NaN in the model or the build cost, or a cycle whose total cost is negative"
+    )
+
+
+def answered(
+    ask: Callable[[KnownProblem, Question], Answer], known: KnownProblem, question: Question
+) -> Answer:
+    """An answer whose first entry is a cost, in NumPy. Only that of a given policy may be infinite."""
+    answer = jax.tree.map(np.asarray, ask(known, question))
+    if np.isfinite(answer[0]):
+        return answer
+    if other := stronger(known, question):
+        return answered(ask, other, question)
+    if question.policy is None:
+        raise no_optimum(known, question)
+    return answer
+
+
+def _at(known: KnownProblem, numbers: Floats) -> str:
+    return f"At {describe(known.space.layout.design(numbers))}" if numbers.size else "In the model"
+
+
+@eqx.filter_jit
+def _terminal(known: KnownProblem, numbers: Floats) -> jax.Array:
+    return known.model.terminal(known.space.decode(numbers))
+
+
+@eqx.filter_jit
+def _symptoms(known: KnownProblem, question: Question) -> tuple:
+    chain = known.chain(known.space.decode(question.numbers))
+    analysis, ends, edges = analyse(known, question, chain), jnp.ones(chain.size, bool), None
+    if known.rules.must_end:
+        _, ends, given_up = terminating_actions(chain, greedy(chain.costs, chain.valid))
+        ends |= given_up
+    if known.rules.average and (chain.matrix is not None or chain.transitions is not None):
+        chances = as_chances(analysis.policy[: chain.size], chain.valid)
+        edges = chances.argmax(axis=-1), *significant(chain.edges(chances))
+    return analysis.stalled, chain.transitions is not None and not chain.factorise, ends, edges

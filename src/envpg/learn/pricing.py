@@ -1,0 +1,95 @@
+"""The augmented Lagrangian for sampled gradients, whose multipliers move a little in every iteration.
+
+Nothing here has units. A bound on an expected cost is priced exponentially in its excess (Bertsekas's
+exponential method of multipliers), since the right price is not known to within orders of magnitude.
+A bound on the design pushes back in units of the gradient's usual size.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from envpg.core.constraints import Limits
+from envpg.learn.world import World
+
+# The logarithm of a price moves this far over a whole run at an excess of 1, but no faster than the cap.
+TRAVEL, FASTEST = 60.0, 0.1
+STIFFNESS = 2.0
+LOWEST_LEVEL, HIGHEST_LEVEL, LARGEST_EXCESS = -8.0, 16.0, 1.5
+FIRST_AIM, AIM_RATE = -0.02, 0.8
+SMOOTHING = 0.2
+# A design this many of its steps outside a bound is pushed back with the gradient's whole size.
+WALL_STEPS, THINNEST_WALL = 3.0, 0.003
+
+
+class Pricing(NamedTuple):
+    units: Any  # [expected]: a first guess of each price; 0 until a batch has been seen
+    levels: Any  # the logarithms of the multipliers, in those units
+    excess: Any  # smoothed
+    aims: Any  # the excess while training at which the returned policy just meets each bound
+    pushes: Any  # [design]
+    walls: Any  # the prices of the constraints on the design
+
+    @staticmethod
+    def begin(limits: Limits) -> "Pricing":
+        expected, design = (
+            np.zeros(limits.expected, np.float32),
+            np.zeros(limits.size - limits.expected, np.float32),
+        )
+        return Pricing(expected, expected, expected, expected + np.float32(FIRST_AIM), design, design)
+
+    @property
+    def prices(self) -> Array:
+        """Of the excesses of expected costs."""
+        return self.units * jnp.exp(self.levels + STIFFNESS * self._error)
+
+    @property
+    def multipliers(self) -> np.ndarray:
+        """For the user, without the swings of the last iterations."""
+        return np.concatenate(
+            [self.units * np.exp(self.levels) * (self.levels > LOWEST_LEVEL + 1), self.walls]
+        )
+
+    @property
+    def _error(self) -> Array:
+        return jnp.clip(self.excess - self.aims, -LARGEST_EXCESS, LARGEST_EXCESS)
+
+    def after(self, excess: Array, cost: Array, share_of_run: Array) -> "Pricing":
+        """After a batch with these excesses and a cost of this size."""
+        known = self.units > 0
+        seen = self._replace(
+            units=jnp.where(known, self.units, jnp.where(cost > 0, cost, 1.0) / jnp.maximum(1, abs(excess))),
+            excess=jnp.where(known, self.excess + SMOOTHING * (excess - self.excess), excess),
+        )
+        levels = self.levels + jnp.minimum(TRAVEL * share_of_run, FASTEST) * seen._error
+        return seen._replace(levels=levels.clip(LOWEST_LEVEL, HIGHEST_LEVEL))
+
+    def aimed(self, miss: np.ndarray) -> "Pricing":
+        """After a trial whose excesses were this much higher than wanted."""
+        return self._replace(
+            aims=(self.aims - AIM_RATE * miss.clip(-0.1, 0.5)).clip(-0.9, 0.5).astype(np.float32)
+        )
+
+    def confined(self, world: World, unit: Array, force: Array, rate: Array) -> tuple["Pricing", Array]:
+        """The gradient of the penalty on the design, beside one of the cost whose usual norm is `force`."""
+
+        def excess(numbers: Array) -> Array:
+            return world.limits.design_excess(world.space.decode(numbers))
+
+        numbers = world.space.numbers(unit)
+        slopes = jnp.nan_to_num(jax.jacfwd(excess)(numbers)) * world.space.scale * world.space.smooth
+        norms = jnp.linalg.norm(slopes, axis=1)
+        per_length = jnp.where(norms > 0, 1 / norms, 0.0)
+        pushes = (
+            self.pushes
+            + (excess(numbers) * per_length / jnp.maximum(WALL_STEPS * rate, THINNEST_WALL)).clip(-3, 3)
+        ).clip(0)
+        prices, pace = jnp.where(force > 0, force, 1.0) * pushes * per_length, 0.1 * (rate > 0)
+        moved = self._replace(
+            pushes=self.pushes + pace * (pushes - self.pushes),
+            walls=self.walls + pace / 3 * (prices - self.walls),
+        )
+        return moved, prices @ slopes
