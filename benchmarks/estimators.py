@@ -16,7 +16,7 @@ from envpg.learn.estimators import ESTIMATORS
 from envpg.learn.gradient import trained
 from envpg.learn.method import Learner
 from envpg.paper.experiment import paper_site
-from envpg.relay import origin, relay_problem
+from envpg.relay import relay_problem
 from envpg.search.annealing import Annealing, Stretch
 
 RELAYS = np.array([[7.0, 3.0], [6.2, 4.0], [4.4, 4.2], [3.0, 2.0], [4.8, 5.6]])  # No slip is near a tie.
@@ -27,7 +27,7 @@ ALL_STEPS = 16 * STEPS[-1]
 
 def cosines(estimator, mirrored, perturb):
     site = paper_site(0.9)
-    problem, design = relay_problem(site), {"relays": RELAYS - origin(site)}
+    problem, design = relay_problem(site), {"relays": site.frame.to_plane(RELAYS)}
     (world, _), unit = sound_world(problem), problem.space.to_unit(design)
     usual = envpg.Learn().recipe(world, "step", 25_000_000)
     teacher = Learner(world, usual, [])

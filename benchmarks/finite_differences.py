@@ -9,7 +9,7 @@ import numpy as np
 
 import envpg
 from envpg.paper.experiment import RELIABILITIES, paper_site
-from envpg.relay import origin, relay_problem
+from envpg.relay import relay_problem
 
 TEMPERATURE = 0.05
 STEP, TOLERANCE = 1e-4, 1e-10
@@ -57,7 +57,7 @@ def main():
     print("kappa  first call s  call ms  in a solve ms  oracle ms  ratios  largest difference")
     for reliability in RELIABILITIES:
         site = paper_site(reliability)
-        problem, centre = relay_problem(site), origin(site)
+        problem, centre = relay_problem(site), site.frame.centre
 
         def ours(relays, problem=problem, centre=centre):
             return envpg.value_and_grad(problem, {"relays": relays - centre}, temperature=TEMPERATURE)

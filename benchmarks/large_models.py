@@ -36,18 +36,27 @@ class Large(NamedTuple):
 
     def plain(self):
         """The tables at z = 0, as arrays in memory."""
-        return envpg.Tables(self.successors, *map(np.ascontiguousarray, self.arrays(np.zeros(PARAMETERS), np)), self.start)
+        return envpg.Tables(
+            self.successors, *map(np.ascontiguousarray, self.arrays(np.zeros(PARAMETERS), np)), self.start
+        )
 
     def pairs(self, probabilities, costs):
         """QuantEcon's arguments, in its sparse form."""
         states, actions, outcomes = self.successors.shape
         rows = np.arange(0, self.successors.size + 1, outcomes, dtype=np.int32)
-        matrix = sparse.csr_matrix((np.ravel(probabilities), self.successors.ravel(), rows), (states * actions, states))
-        return -np.ravel(costs), matrix, self.discount, *np.indices((states, actions), np.int32).reshape(2, -1)
+        matrix = sparse.csr_matrix(
+            (np.ravel(probabilities), self.successors.ravel(), rows), (states * actions, states)
+        )
+        return (
+            -np.ravel(costs),
+            matrix,
+            self.discount,
+            *np.indices((states, actions), np.int32).reshape(2, -1),
+        )
 
 
 def random_model(states=100_000, seed=0):
-    """Five actions and ten outcomes. Each parameter tilts one outcome, and the cost of a tenth of the states."""
+    """Five actions and ten outcomes. Each parameter tilts an outcome, and the cost in some states."""
     rng, shape = np.random.default_rng(seed), (states, 5, 10)
     chances, costs = rng.dirichlet(np.ones(10), shape[:2]), rng.random(shape[:2])
     groups = np.arange(states) % PARAMETERS
@@ -61,7 +70,7 @@ def random_model(states=100_000, seed=0):
 
 
 def two_queues(room=300):
-    """Each job is routed to one of two queues. Each server has a rate for five bands of its queue's length."""
+    """Jobs are routed to two queues. Each server has a rate for five bands of its queue's length."""
     first, second = np.indices((room, room)).reshape(2, -1)
 
     def state(i, j):
@@ -73,7 +82,9 @@ def two_queues(room=300):
     bands = 5 * first // room, 5 + 5 * second // room
 
     def arrays(z, xp):
-        rates = xp.stack([0.47 + 0 * z[bands[0]], 0.33 * xp.exp(z / 4)[bands[0]], 0.2 * xp.exp(z / 4)[bands[1]]], axis=-1)
+        rates = xp.stack(
+            [0.47 + 0 * z[bands[0]], 0.33 * xp.exp(z / 4)[bands[0]], 0.2 * xp.exp(z / 4)[bands[1]]], axis=-1
+        )
         chances = xp.broadcast_to((rates / rates.sum(axis=-1, keepdims=True))[:, None], successors.shape)
         return chances, np.tile((first + 2 * second) / room, (2, 1)).T
 

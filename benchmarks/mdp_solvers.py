@@ -54,7 +54,9 @@ def mdpsolver_seconds(model):
 
     successors, probabilities, costs = (array.tolist() for array in model.plain()[:3])
     solver = mdpsolver.model()
-    solver.mdp(model.discount, (-np.array(costs)).tolist(), tranMatProbs=probabilities, tranMatColumns=successors)
+    solver.mdp(
+        model.discount, (-np.array(costs)).tolist(), tranMatProbs=probabilities, tranMatColumns=successors
+    )
     return timed(lambda: solver.solve(tolerance=ACCURACY))[1]
 
 
@@ -68,8 +70,10 @@ def solve(model):
     assert max(*errors, ours.error_bound) <= 1.01 * ACCURACY, errors
     other = mdpsolver_seconds(model)
     print(
-        f"{model.name}: envpg {fast:.3f} s (first call {first:.1f} s), QuantEcon {slow:.3f} s with k={sweeps}, "
-        f"mdpsolver {other:.2f} s; ratio {min(slow, other) / fast:.2f}; errors {errors[0]:.0e} and {errors[1]:.0e}"
+        f"{model.name}: envpg {fast:.3f} s (first call {first:.1f} s), QuantEcon "
+        f"{slow:.3f} s with k={sweeps}, "
+        f"mdpsolver {other:.2f} s; ratio {min(slow, other) / fast:.2f}; errors "
+        f"{errors[0]:.0e} and {errors[1]:.0e}"
     )
 
 
@@ -120,9 +124,14 @@ def design(model, whole=True):
         local = envpg.Exact(starts=1, moves=0)
         _, first = timed(lambda: envpg.solve(problem, local))
         solution, fast = timed(lambda: envpg.solve(problem, local))
-        found, slow = timed(lambda: minimize(peer, np.zeros(PARAMETERS), jac=True, method="L-BFGS-B", bounds=[(-1, 1)] * PARAMETERS))
+        found, slow = timed(
+            lambda: minimize(
+                peer, np.zeros(PARAMETERS), jac=True, method="L-BFGS-B", bounds=[(-1, 1)] * PARAMETERS
+            )
+        )
         print(
-            f"{model.name}, design: envpg {fast:.1f} s (first call {first:.1f} s), QuantEcon in L-BFGS-B {slow:.0f} s "
+            f"{model.name}, design: envpg {fast:.1f} s (first call {first:.1f} s), "
+            f"QuantEcon in L-BFGS-B {slow:.0f} s "
             f"with {found.nfev} gradients; ratio {slow / fast:.1f}; "
             f"costs {solution.cost:.6f} and {envpg.value_and_grad(problem, {'z': found.x})[0]:.6f}",
             flush=True,

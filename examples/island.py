@@ -5,7 +5,7 @@ load and sunshine: nothing of the future, and not the day of the year.
 
 python examples/island.py YEAR.csv --out dispatch.csv
 
-YEAR.csv has a row for each hour from midnight, with the columns Load (kW) and Ppv1k (W for each kW of panels).
+YEAR.csv has a row for each hour, with the columns Load (kW) and Ppv1k (W for each kW of panels).
 """
 
 import argparse
@@ -18,11 +18,13 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 import envpg
-from envpg.relay import read_columns
+from envpg.sheets import read_columns
 
 HOURS = 8_760
 EFFICIENCY, FUEL, RUNNING = 0.95, 0.24, 0.02  # each way; per kWh; per kW of rating and hour
 UNSERVED = 0.01
+# The policy cannot see the weather to come, so a critic of what it sees would misjudge single steps.
+METHOD = envpg.Learn(perturb="episode")
 
 
 def yearly(price, life, upkeep):
@@ -30,6 +32,10 @@ def yearly(price, life, upkeep):
 
 
 PRICES = {"panels": yearly(1200, 25, 20), "battery": yearly(350, 15, 10), "generator": yearly(400, 25, 0)}
+
+
+def price(design):
+    return sum(PRICES[name] * design[name] for name in PRICES)
 
 
 class Hour(NamedTuple):
@@ -64,7 +70,12 @@ def dispatch(load, sun, level, action, design, xp=jnp):
 
 
 class Island(envpg.Simulator):
-    """The year, over and over. Costs are by the year, so their average is the yearly cost."""
+    """The year, over and over. Costs are by the year, so their average is the yearly cost.
+
+    In the long run the generator makes the load less the solar yield, plus what is wasted, less what goes
+    unserved. The first part is the same for every policy, so it is priced with the design, and a step
+    pays only for the rest. That leaves the learner far less noise.
+    """
 
     action_space = Discrete(4)
 
@@ -84,8 +95,10 @@ class Island(envpg.Simulator):
     def step(self, state, action, design, key):
         time, level = state
         hour = dispatch(jnp.asarray(self.load)[time], jnp.asarray(self.sun)[time], level, action, design)
+        lost = (1 - EFFICIENCY) * hour.charge + (1 / EFFICIENCY - 1) * hour.discharge
+        cost = hour.cost + FUEL * (hour.curtailed + lost - hour.unserved - hour.generator)
         state = (time + 1) % len(self.load), hour.level
-        return envpg.Step(state, HOURS * hour.cost, auxiliary_costs={"unserved": hour.unserved / self.load.mean()})
+        return envpg.Step(state, HOURS * cost, auxiliary_costs={"unserved": hour.unserved / self.load.mean()})
 
 
 def problem_from(path):
@@ -99,7 +112,9 @@ def problem_from(path):
         },
         dynamics=Island(load, sun / 1000),
         objective=envpg.AverageCost(),
-        build_cost=lambda design: sum(PRICES[name] * design[name] for name in PRICES),
+        build_cost=lambda design: (
+            price(design) + HOURS * FUEL * (load.mean() - design["panels"] * sun.mean() / 1000)
+        ),
         constraints={"unserved": envpg.Constraint("unserved", at_most=UNSERVED)},
     )
 
@@ -112,7 +127,7 @@ def run_year(problem, solution):
         hours.append(dispatch(load, sun, level, action, solution.design, np))
         level = hours[-1].level
     year = Hour(*np.array(hours).T)
-    return year, problem.build_cost(solution.design) + HOURS * year.cost.mean(), year.unserved.sum() / year.load.sum()
+    return year, price(solution.design) + HOURS * year.cost.mean(), year.unserved.sum() / year.load.sum()
 
 
 def main():
@@ -125,7 +140,7 @@ def main():
     if options.out.exists():
         parser.error(f"{options.out} exists: choose another with --out")
     problem = problem_from(options.data)
-    solution = envpg.solve(problem, steps=options.steps, seed=options.seed, progress=True)
+    solution = envpg.solve(problem, METHOD, steps=options.steps, seed=options.seed, progress=True)
     year, cost, unserved = run_year(problem, solution)
     np.savetxt(options.out, np.transpose(year), "%.9g", ",", header=",".join(Hour._fields), comments="")
     print(f"{solution}\nOn the year itself: {cost:,.0f} a year, {unserved:.3%} unserved. Wrote {options.out}")

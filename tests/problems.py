@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Discrete
 from scipy import sparse
 
 import envpg
-from envpg.relay import Site, Users, origin, relay_problem
+from envpg.relay import Site, Users, relay_problem
 
 
 def tabular(tables, objective, low=0.0, high=1.0, **options):
@@ -95,7 +95,7 @@ def random_model(seed, objective, states=7, actions=3, outcomes=4, parameters=3)
 
 def relays_at(site, positions):
     """A site's problem, and the design that puts its relays at these positions."""
-    return relay_problem(site), {"relays": np.array(positions, float) - origin(site)}
+    return relay_problem(site), {"relays": site.frame.to_plane(positions)}
 
 
 def line(length, relays, **radio):
@@ -193,7 +193,9 @@ def random_tables(seed, states, actions=3, outcomes=4):
     shape = states, actions, outcomes
     extra = {name: rng.random(shape[:2]) for name in ("wear", "noise")}
     probabilities = rng.dirichlet(np.ones(outcomes), shape[:2])
-    return envpg.Tables(rng.integers(states, size=shape), probabilities, rng.random(shape[:2]), auxiliary_costs=extra)
+    return envpg.Tables(
+        rng.integers(states, size=shape), probabilities, rng.random(shape[:2]), auxiliary_costs=extra
+    )
 
 
 def pair_matrix(tables):

@@ -23,11 +23,16 @@ def linear_program(tables, objective, bounds):
         balance = sparse.kron(sparse.eye(steps), leaving) - sparse.kron(sparse.eye(steps, k=-1), arriving)
         start = np.pad(start, (0, states * (steps - 1)))
     elif objective.discount == 1:
-        balance, start = sparse.vstack([leaving - arriving, np.ones((1, states * actions))]), np.append(0 * start, 1)
+        balance, start = (
+            sparse.vstack([leaving - arriving, np.ones((1, states * actions))]),
+            np.append(0 * start, 1),
+        )
     else:
         balance = leaving - objective.discount * arriving
     rows = [np.tile(tables.auxiliary_costs[name].ravel(), steps) for name in bounds]
-    found = linprog(np.tile(tables.costs.ravel(), steps), rows, list(bounds.values()), balance, start, method="highs")
+    found = linprog(
+        np.tile(tables.costs.ravel(), steps), rows, list(bounds.values()), balance, start, method="highs"
+    )
     return found.fun, -found.ineqlin.marginals
 
 
@@ -44,13 +49,19 @@ def linear_program(tables, objective, bounds):
 )
 def test_a_constrained_policy_equals_the_linear_program(objective, states, bounds, tmp_path):
     tables = random_tables(3, states)
-    problem = fixed(tables, objective, constraints={name: Constraint(name, at_most=bound) for name, bound in bounds.items()})
+    problem = fixed(
+        tables,
+        objective,
+        constraints={name: Constraint(name, at_most=bound) for name, bound in bounds.items()},
+    )
     cost, multipliers = linear_program(tables, objective, bounds)
     envpg.solve(problem).save(tmp_path)
     solution = envpg.load(tmp_path)
     assert solution.status == "solved"
     assert solution.cost == pytest.approx(cost, rel=1e-6)
-    assert [result.multiplier for result in solution.constraints.values()] == pytest.approx(multipliers, rel=2e-3, abs=1e-9)
+    assert [result.multiplier for result in solution.constraints.values()] == pytest.approx(
+        multipliers, rel=2e-3, abs=1e-9
+    )
     assert solution.constraints["wear"].value == pytest.approx(bounds["wear"], rel=1e-6)
     assert (solution.policy.chances.max(axis=-1) < 0.999).any()
     assert envpg.evaluate(problem, {}, solution).cost == pytest.approx(solution.cost)
@@ -58,7 +69,14 @@ def test_a_constrained_policy_equals_the_linear_program(objective, states, bound
 
 def coin(constraint):
     """One step: a safe action costs 1, and a free one risks 1."""
-    tables = envpg.Tables(np.ones((2, 2, 1), int), np.ones((2, 2, 1)), np.array([[1.0, 0.0]] * 2), [1, 0], [False, True], auxiliary_costs={"risk": np.array([[0.0, 1.0]] * 2)})
+    tables = envpg.Tables(
+        np.ones((2, 2, 1), int),
+        np.ones((2, 2, 1)),
+        np.array([[1.0, 0.0]] * 2),
+        [1, 0],
+        [False, True],
+        auxiliary_costs={"risk": np.array([[0.0, 1.0]] * 2)},
+    )
     return fixed(tables, envpg.UntilTerminal(), constraints={"safety": constraint})
 
 
@@ -71,7 +89,9 @@ def test_a_randomised_policy_needs_a_key_and_keeps_its_odds(method, tolerance):
     with pytest.raises(envpg.InputError, match="randomised"):
         solution.policy(0)
     for key in (np.random.default_rng(0), jax.random.key(0)):
-        assert solution.policy(np.zeros(20_000, int), key=key).mean() == pytest.approx(1 - solution.cost, abs=0.01)
+        assert solution.policy(np.zeros(20_000, int), key=key).mean() == pytest.approx(
+            1 - solution.cost, abs=0.01
+        )
 
 
 def test_questions_about_one_design_honour_expected_costs():
@@ -98,14 +118,24 @@ def shops(**constraints):
 
     def tables(design):
         cost = (design["size"] - 2) ** 2 @ jnp.array([1.0, 2.0])
-        return envpg.Tables(np.ones((2, 1, 1), int), np.ones((2, 1, 1)), jnp.full((2, 1), cost), [1, 0], [False, True])
+        return envpg.Tables(
+            np.ones((2, 1, 1), int), np.ones((2, 1, 1)), jnp.full((2, 1), cost), [1, 0], [False, True]
+        )
 
-    return envpg.Problem({"size": envpg.Real(0, 3, 2)}, envpg.TabularModel(tables), envpg.UntilTerminal(), constraints=constraints)
+    return envpg.Problem(
+        {"size": envpg.Real(0, 3, 2)},
+        envpg.TabularModel(tables),
+        envpg.UntilTerminal(),
+        constraints=constraints,
+    )
 
 
 @pytest.mark.parametrize(("method", "tolerance"), METHODS)
 def test_a_budget_and_a_bound_that_is_slack(method, tolerance):
-    budget, floor = Constraint(lambda design: design["size"].sum(), at_most=2.5), Constraint(lambda design: design["size"], at_least=0.2)
+    budget, floor = (
+        Constraint(lambda design: design["size"].sum(), at_most=2.5),
+        Constraint(lambda design: design["size"], at_least=0.2),
+    )
     solution = envpg.solve(shops(floor=floor, budget=budget), method, steps=300_000)
     assert solution.status == "solved"
     np.testing.assert_allclose(solution.design["size"], [1, 1.5], rtol=tolerance)
@@ -125,7 +155,9 @@ def test_a_minimum_distance_which_is_not_convex():
 def test_what_cannot_be_met_is_named(method):
     roomy, tight = (Constraint(lambda design: design["size"].sum(), at_least=least) for least in (1, 7))
     assert envpg.solve(shops(roomy=roomy, tight=tight), method, steps=300_000).status == "infeasible: tight"
-    solution = envpg.solve(replace(repair(), constraints={"uptime": Constraint("down", at_most=0.05)}), method)
+    solution = envpg.solve(
+        replace(repair(), constraints={"uptime": Constraint("down", at_most=0.05)}), method
+    )
     assert solution.status == "infeasible: uptime"
     assert solution.constraints["uptime"].value == pytest.approx(0.1 / 1.1, rel=0.01)
     assert "NOT MET" in str(solution)
@@ -138,7 +170,10 @@ def test_what_cannot_be_met_is_named(method):
         (lambda: Constraint("risk", at_most=np.ones(2)), "one finite number"),
         (lambda: Constraint(3, at_most=1), "a function of the design"),
         (lambda: shops(budget=lambda design: 0), "constraints must be a dict"),
-        (lambda: envpg.solve(shops(b=Constraint(lambda d: d["size"][0] < 1, at_most=0))), "return the quantity"),
+        (
+            lambda: envpg.solve(shops(b=Constraint(lambda d: d["size"][0] < 1, at_most=0))),
+            "return the quantity",
+        ),
         (lambda: envpg.solve(coin(Constraint("rsik", at_most=1))), "did you mean 'risk'"),
         (lambda: envpg.solve(coin(Constraint("rsik", at_most=1)), "learn"), "did you mean 'risk'"),
     ],

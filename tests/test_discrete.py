@@ -21,20 +21,37 @@ STOCK, ORDER, WANTED = np.ogrid[: ROOM + 1, : ROOM + 1, : len(DEMAND)]
 def shop_tables(design):
     held = np.minimum(STOCK + ORDER, ROOM)
     costs = FEES[design["vehicle"]] * (ORDER > 0) + 0.05 * held + 3 * np.maximum(WANTED - held, 0)
-    valid = ((design["shelves"] >= STOCK + ORDER) & (LOADS[design["vehicle"]] >= ORDER) | (ORDER == 0))[..., 0]
-    return envpg.Tables(np.maximum(held - WANTED, 0), np.broadcast_to(DEMAND, costs.shape), costs, np.eye(ROOM + 1)[0], valid=valid)
+    valid = ((design["shelves"] >= STOCK + ORDER) & (LOADS[design["vehicle"]] >= ORDER) | (ORDER == 0))[
+        ..., 0
+    ]
+    return envpg.Tables(
+        np.maximum(held - WANTED, 0),
+        np.broadcast_to(DEMAND, costs.shape),
+        costs,
+        np.eye(ROOM + 1)[0],
+        valid=valid,
+    )
 
 
 def shop(**options):
     design = {"shelves": envpg.Integer(0, ROOM), "vehicle": envpg.Choice(["van", "lorry"])}
-    return envpg.Problem(design, envpg.TabularModel(shop_tables), envpg.Discounted(0.9), lambda d: 0.5 * d["shelves"], **options)
+    return envpg.Problem(
+        design,
+        envpg.TabularModel(shop_tables),
+        envpg.Discounted(0.9),
+        lambda d: 0.5 * d["shelves"],
+        **options,
+    )
 
 
 def enumerated(most_shelves=ROOM):
     def cost(shelves, vehicle):
         tables = shop_tables({"shelves": shelves, "vehicle": vehicle})
         moves = (DEMAND[:, None] * np.eye(ROOM + 1)[tables.successors]).sum(axis=2)
-        return 0.5 * shelves - DiscreteDP(np.where(tables.valid, -tables.costs @ DEMAND, -np.inf), moves, 0.9).solve().v[0]
+        return (
+            0.5 * shelves
+            - DiscreteDP(np.where(tables.valid, -tables.costs @ DEMAND, -np.inf), moves, 0.9).solve().v[0]
+        )
 
     return {design: cost(*design) for design in itertools.product(range(most_shelves + 1), FEES)}
 
@@ -42,7 +59,9 @@ def enumerated(most_shelves=ROOM):
 @pytest.mark.parametrize("most", [ROOM, 2])
 def test_exact_equals_enumeration(most, tmp_path):
     costs = enumerated(most)
-    envpg.solve(shop(constraints={"room": envpg.Constraint(lambda d: d["shelves"], at_most=most)})).save(tmp_path)
+    envpg.solve(shop(constraints={"room": envpg.Constraint(lambda d: d["shelves"], at_most=most)})).save(
+        tmp_path
+    )
     solution = envpg.load(tmp_path)
     assert tuple(solution.design.values()) == min(costs, key=costs.get)
     assert type(solution.design["shelves"]) is int
@@ -59,7 +78,9 @@ def test_learn_finds_the_enumerated_best():
 
 def one_step(design, cost, **options):
     def tables(design):
-        return envpg.Tables(np.ones((2, 1, 1), int), np.ones((2, 1, 1)), jnp.full((2, 1), cost(design)), [1, 0], [False, True])
+        return envpg.Tables(
+            np.ones((2, 1, 1), int), np.ones((2, 1, 1)), jnp.full((2, 1), cost(design)), [1, 0], [False, True]
+        )
 
     return envpg.Problem(design, envpg.TabularModel(tables), envpg.UntilTerminal(), **options)
 
@@ -67,14 +88,20 @@ def one_step(design, cost, **options):
 def test_servers_under_a_budget_equal_enumeration():
     loads, prices = np.array([9.0, 1.0, 4.0, 25.0]), np.array([2, 1, 1, 3])
     budget = envpg.Constraint(lambda design: prices @ design["servers"], at_most=30)
-    problem = one_step({"servers": envpg.Integer(1, 9, 4)}, lambda d: (loads / d["servers"]).sum(), constraints={"budget": budget})
+    problem = one_step(
+        {"servers": envpg.Integer(1, 9, 4)},
+        lambda d: (loads / d["servers"]).sum(),
+        constraints={"budget": budget},
+    )
     every = np.array(list(itertools.product(range(1, 10), repeat=4)))
     assert envpg.solve(problem).cost == pytest.approx((loads / every[every @ prices <= 30]).sum(axis=1).min())
 
 
 def test_a_wide_integer_beside_a_real_and_numeric_options():
     design = {"n": envpg.Integer(0, 5_000), "x": envpg.Real(0, 10), "k": envpg.Choice([3, 0.1, 7])}
-    solution = envpg.solve(one_step(design, lambda d: abs(d["n"] - 1234) + (d["x"] - 10 * d["k"]) ** 2 + d["k"]))
+    solution = envpg.solve(
+        one_step(design, lambda d: abs(d["n"] - 1234) + (d["x"] - 10 * d["k"]) ** 2 + d["k"])
+    )
     assert solution.design == {"n": 1234, "x": pytest.approx(1, abs=1e-5), "k": 0.1}
     assert solution.on_bounds == {}
 
@@ -100,9 +127,15 @@ class Gears(gym.Env):
 
 
 def test_an_environment_gets_legal_values_and_reports_auxiliary_costs():
-    design = {"teeth": envpg.Integer(1, 5), "metal": envpg.Choice(["brass", "steel"]), "oil": envpg.Real(0, 1)}
+    design = {
+        "teeth": envpg.Integer(1, 5),
+        "metal": envpg.Choice(["brass", "steel"]),
+        "oil": envpg.Real(0, 1),
+    }
     simulator = envpg.GymSimulator(Gears, lambda env, design: setattr(env, "design", design))
-    problem = envpg.Problem(design, simulator, envpg.FiniteHorizon(2), constraints={"spill": envpg.Constraint("spill", at_most=1)})
+    problem = envpg.Problem(
+        design, simulator, envpg.FiniteHorizon(2), constraints={"spill": envpg.Constraint("spill", at_most=1)}
+    )
     solution = envpg.solve(problem, steps=400_000)
     assert solution.status == "solved"
     assert solution.design == {"teeth": 2, "metal": "steel", "oil": pytest.approx(0.48, abs=0.04)}
@@ -119,7 +152,12 @@ def test_an_environment_gets_legal_values_and_reports_auxiliary_costs():
         (lambda: envpg.evaluate(shop(), {"shelves": 1.5, "vehicle": "van"}, [0] * 8), "outside Integer"),
         (lambda: envpg.evaluate(shop(), {"shelves": 1, "vehicle": "bus"}, [0] * 8), "is not one of"),
         (lambda: envpg.solve(shop(), "oracle"), "no discrete"),
-        (lambda: envpg.solve(replace(shop(), build_cost=lambda d: {"van": 1, "lorry": jnp.ones(2)}[d["vehicle"]])), "one shape and type"),
+        (
+            lambda: envpg.solve(
+                replace(shop(), build_cost=lambda d: {"van": 1, "lorry": jnp.ones(2)}[d["vehicle"]])
+            ),
+            "one shape and type",
+        ),
     ],
 )
 def test_a_bad_discrete_design_names_its_fix(call, message):

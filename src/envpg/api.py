@@ -15,7 +15,7 @@ from envpg.core.tabular import TabularModel
 from envpg.driver.check import check
 from envpg.driver.evaluate import ValueAndGrad, evaluate, value_and_grad
 from envpg.driver.sampled import Evaluation
-from envpg.driver.solve import solve
+from envpg.driver.solve import resume, solve, sweep
 from envpg.errors import InputError, SolveError
 from envpg.exact.method import Exact
 from envpg.exact.oracle import Oracle
@@ -24,7 +24,8 @@ from envpg.gym.simulator import GymSimulator
 from envpg.learn.actor_critic import ActorCritic
 from envpg.learn.ppo import PPO
 from envpg.learn.settings import Learn
-from envpg.runs.solution import History, Record, Solution, load
+from envpg.runs.history import History, Record
+from envpg.runs.solution import Solution, load
 from envpg.search.annealing import Annealing, Knobs
 
 __all__ = [
@@ -71,6 +72,8 @@ __all__ = [
     "gradient_terms",
     "load",
     "optimal_policy",
+    "resume",
     "solve",
+    "sweep",
     "value_and_grad",
 ]

@@ -1,3 +1,5 @@
+import gc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +8,7 @@ from gymnasium.spaces import Discrete
 from problems import leaving, lottery, tabular
 
 import envpg
+from envpg.learn.world import World
 
 GOOD = envpg.Tables(
     successors=np.array([[[0, 1]], [[1, 1]]]),
@@ -171,3 +174,15 @@ def test_an_action_that_is_not_allowed_is_not_priced(policy):
     assert envpg.evaluate(problem, {"z": 0.5}, [1, 0, 0, 0]).cost == 3
     with pytest.raises(envpg.InputError, match="masked, not a number, or outside"):
         envpg.evaluate(problem, {"z": 0.5}, policy)
+
+
+def test_an_array_is_read_afresh_in_each_precision():
+    costs = np.array([[1 / 3], [0.0]])
+    problem = tabular(lambda design: GOOD._replace(costs=costs * design["z"]), envpg.UntilTerminal())
+    gc.disable()
+    try:
+        kept = [World.of(problem.sampled()), envpg.optimal_policy(problem, {"z": 1})]
+        assert kept[1].cost == pytest.approx(2 / 3, rel=1e-14)
+        assert (costs * jnp.ones(())).dtype == jnp.float32
+    finally:
+        gc.enable()

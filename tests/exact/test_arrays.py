@@ -18,7 +18,12 @@ def values_of(tables, discount=0.9, **options):
 
 @pytest.mark.parametrize(
     ("states", "discount", "form"),
-    [(20, 0.9, {}), (20, 0.99, {"sa_pair": True}), (600, 0.95, {"sparse": True}), (600, 0.9999, {"sparse": True})],
+    [
+        (20, 0.9, {}),
+        (20, 0.99, {"sa_pair": True}),
+        (600, 0.95, {"sparse": True}),
+        (600, 0.9999, {"sparse": True}),
+    ],
 )
 def test_values_equal_quantecons(states, discount, form):
     peer = random_discrete_dp(states, 4, discount, k=5, random_state=states, **form)
@@ -35,30 +40,47 @@ def test_the_error_bound_holds_and_follows_the_tolerance(tolerance):
     peer = DiscreteDP(-tables.costs.ravel(), pair_matrix(tables), 0.99, *np.indices((800, 3)).reshape(2, -1))
     best, found = -peer.solve("policy_iteration").v, values_of(tables, 0.99, tolerance=tolerance)
     own = -peer.evaluate_policy(found.greedy.actions)
-    assert max(abs(found.values - best).max(), abs(own - best).max()) <= found.error_bound <= 1.01 * tolerance * found.cost
+    assert (
+        max(abs(found.values - best).max(), abs(own - best).max())
+        <= found.error_bound
+        <= 1.01 * tolerance * found.cost
+    )
 
 
 def test_forbidden_and_missing_pairs():
-    rewards, moves = np.array([[5, 10], [-1, -np.inf]]), np.array([[[0.5, 0.5], [0, 1]], [[0, 1], [0.5, 0.5]]])
+    rewards, moves = (
+        np.array([[5, 10], [-1, -np.inf]]),
+        np.array([[[0.5, 0.5], [0, 1]], [[0, 1], [0.5, 0.5]]]),
+    )
     expected = -DiscreteDP(rewards, moves, 0.95).solve().v
     pairs = [-1, 5, 10], sparse.coo_array([[0, 1], [0.5, 0.5], [0, 1]]), [1, 0, 0], [0, 0, 1]
     for arrays in ((rewards, moves), pairs):
         np.testing.assert_allclose(values_of(envpg.Tables.from_quantecon(*arrays), 0.95).values, expected)
 
 
-@pytest.mark.parametrize("form", [np.array, lambda matrices: [sparse.csr_matrix(matrix) for matrix in matrices]])
+@pytest.mark.parametrize(
+    "form", [np.array, lambda matrices: [sparse.csr_matrix(matrix) for matrix in matrices]]
+)
 def test_pymdptoolboxs_three_shapes_of_reward(form):
     rng = np.random.default_rng(0)
     moves, per_move = rng.dirichlet(np.ones(5), (3, 5)), rng.normal(size=(3, 5, 5))
     per_pair = (moves * per_move).sum(axis=-1).T
-    for given, mean in ((form(per_move), per_pair), (per_pair, per_pair), (per_pair[:, 0], per_pair[:, [0, 0, 0]])):
+    for given, mean in (
+        (form(per_move), per_pair),
+        (per_pair, per_pair),
+        (per_pair[:, 0], per_pair[:, [0, 0, 0]]),
+    ):
         expected = -DiscreteDP(mean, moves.swapaxes(0, 1), 0.9).solve().v
-        np.testing.assert_allclose(values_of(envpg.Tables.from_mdptoolbox(form(moves), given)).values, expected)
+        np.testing.assert_allclose(
+            values_of(envpg.Tables.from_mdptoolbox(form(moves), given)).values, expected
+        )
 
 
 def with_a_long_row(states):
     """Each state leads to the next, and the last to any."""
-    return sparse.vstack([sparse.eye_array(states - 1, states, k=1), np.full((1, states), 1 / states)]).tocsr()
+    return sparse.vstack(
+        [sparse.eye_array(states - 1, states, k=1), np.full((1, states), 1 / states)]
+    ).tocsr()
 
 
 def test_one_long_row_does_not_make_a_table_dense():
@@ -77,7 +99,9 @@ def test_a_mixture_of_sparse_matrices_has_a_gradient(states):
     problem = tabular(lambda design: one.mixed(other, design["z"]), envpg.Discounted(0.9))
 
     def dense(z):
-        return -np.linalg.solve(np.eye(states) - 0.9 * ((1 - z) * moves[0] + z * moves[1]).toarray(), rewards).mean()
+        return -np.linalg.solve(
+            np.eye(states) - 0.9 * ((1 - z) * moves[0] + z * moves[1]).toarray(), rewards
+        ).mean()
 
     cost, gradient = envpg.value_and_grad(problem, {"z": 0.3})
     assert cost == pytest.approx(dense(0.3), rel=1e-8)
@@ -91,7 +115,9 @@ def test_a_mixture_of_sparse_matrices_has_a_gradient(states):
 def test_dense_arrays_may_depend_on_the_design():
     def tables(design):
         z = design["z"]
-        return envpg.Tables.from_quantecon(jnp.array([[0.0], [-1.0]]) - 0.4 * z, jnp.array([[[0.9, 0.1]], [[z, 1 - z]]]))
+        return envpg.Tables.from_quantecon(
+            jnp.array([[0.0], [-1.0]]) - 0.4 * z, jnp.array([[[0.9, 0.1]], [[z, 1 - z]]])
+        )
 
     assert envpg.solve(tabular(tables, envpg.AverageCost(), low=0.02)).design["z"] == pytest.approx(0.4)
 
@@ -100,12 +126,21 @@ def test_dense_arrays_may_depend_on_the_design():
     ("call", "message"),
     [
         (lambda: envpg.Tables.from_quantecon(np.ones(2), np.eye(2)), "give s_indices"),
-        (lambda: envpg.Tables.from_quantecon(np.ones(2), np.eye(2), [0, 0], [1, 1]), "State 0, action 1 is given twice"),
+        (
+            lambda: envpg.Tables.from_quantecon(np.ones(2), np.eye(2), [0, 0], [1, 1]),
+            "State 0, action 1 is given twice",
+        ),
         (lambda: envpg.Tables.from_quantecon(np.ones(2), np.eye(2), [0, 2], [0, 0]), "from 0 to 1"),
         (lambda: envpg.Tables.from_mdptoolbox([np.eye(2), np.eye(3)], np.ones(2)), "square"),
         (lambda: envpg.Tables.from_mdptoolbox([np.eye(2)], np.ones(3)), "R must be"),
-        (lambda: values_of(envpg.Tables.from_mdptoolbox([np.eye(2), np.diag([1, 0.5])], np.ones(2))), "state 1, action 1 has probabilities"),
-        (lambda: values_of(envpg.Tables.from_mdptoolbox([np.eye(2)], [0, np.nan])), "state 1, action 0 has a cost"),
+        (
+            lambda: values_of(envpg.Tables.from_mdptoolbox([np.eye(2), np.diag([1, 0.5])], np.ones(2))),
+            "state 1, action 1 has probabilities",
+        ),
+        (
+            lambda: values_of(envpg.Tables.from_mdptoolbox([np.eye(2)], [0, np.nan])),
+            "state 1, action 0 has a cost",
+        ),
     ],
 )
 def test_bad_arrays_are_named(call, message):

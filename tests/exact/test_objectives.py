@@ -31,12 +31,16 @@ def test_differential_values_and_the_stationary_distribution():
     np.testing.assert_allclose(optimum.values, [-0.4, 1.6])
 
 
-@pytest.mark.parametrize("objective", [envpg.AverageCost(), envpg.FiniteHorizon(6), envpg.FiniteHorizon(6, 0.8)], ids=str)
+@pytest.mark.parametrize(
+    "objective", [envpg.AverageCost(), envpg.FiniteHorizon(6), envpg.FiniteHorizon(6, 0.8)], ids=str
+)
 @pytest.mark.parametrize("states", [7, 400])
 def test_gradients_match_finite_differences(objective, states):
     problem, point = random_model(1, objective, states), np.array([0.3, -0.4, 0.1])
     expected = central_differences(lambda z: envpg.value_and_grad(problem, {"z": z})[0], point)
-    np.testing.assert_allclose(envpg.value_and_grad(problem, {"z": point})[1]["z"], expected, rtol=1e-6, atol=1e-7)
+    np.testing.assert_allclose(
+        envpg.value_and_grad(problem, {"z": point})[1]["z"], expected, rtol=1e-6, atol=1e-7
+    )
 
 
 def test_a_finite_horizon_sums_its_steps_and_stops_at_an_ending():
@@ -46,7 +50,9 @@ def test_a_finite_horizon_sums_its_steps_and_stops_at_an_ending():
 
 def test_a_finite_horizons_policy_sees_the_time(tmp_path):
     # Paying 2.5 once ends a charge of 1 a step, which is worth it only while 3 or more steps are left.
-    tables = envpg.Tables(np.array([[[0], [1]], [[1], [1]]]), np.ones((2, 2, 1)), np.array([[1, 2.5], [0, 0]]), [1, 0])
+    tables = envpg.Tables(
+        np.array([[[0], [1]], [[1], [1]]]), np.ones((2, 2, 1)), np.array([[1, 2.5], [0, 0]]), [1, 0]
+    )
     problem = fixed(tables, envpg.FiniteHorizon(5))
     envpg.solve(problem).save(tmp_path)
     solution = envpg.load(tmp_path)
@@ -64,7 +70,9 @@ def test_a_periodic_chain(length, objective):
 
     def ring(design):
         successors = (states[:, None, None] + 1) % length
-        return envpg.Tables(successors, np.ones((length, 1, 1)), design["z"] * (states == 0)[:, None], states == 0)
+        return envpg.Tables(
+            successors, np.ones((length, 1, 1)), design["z"] * (states == 0)[:, None], states == 0
+        )
 
     expected = 1 / length if discount == 1 else 1 / (1 - discount**length)
     answer = envpg.value_and_grad(tabular(ring, objective), {"z": 1.0})
@@ -93,7 +101,9 @@ def test_policies_on_the_way_may_have_several_recurrent_classes(length):
     states = np.arange(length)
     successors = np.stack([states, np.minimum(states + 1, length - 1)], axis=-1)[..., None]
     costs = np.stack([np.where(states == length - 1, 1.0, 2.0), np.full(length, 3.0)], axis=-1)
-    solution = envpg.solve(fixed(envpg.Tables(successors, np.ones(successors.shape), costs), envpg.AverageCost()))
+    solution = envpg.solve(
+        fixed(envpg.Tables(successors, np.ones(successors.shape), costs), envpg.AverageCost())
+    )
     assert solution.cost == pytest.approx(1)
     assert solution.policy(states).tolist() == [1] * (length - 1) + [0]
 
@@ -103,7 +113,9 @@ def test_policies_on_the_way_may_have_several_recurrent_classes(length):
 def test_several_recurrent_classes_are_named(size, gap):
     odd = np.arange(size) % 2
     tables = envpg.Tables(odd.reshape(-1, 1, 1), np.ones((size, 1, 1)), 1 + gap * odd[:, None])
-    with pytest.raises(envpg.SolveError, match=r"2 recurrent classes.*state 0, action 0 and state 1, action 0"):
+    with pytest.raises(
+        envpg.SolveError, match=r"2 recurrent classes.*state 0, action 0 and state 1, action 0"
+    ):
         envpg.solve(fixed(tables, envpg.AverageCost()))
 
 
@@ -116,26 +128,36 @@ def test_shortest_paths_on_a_grid_with_free_steps():
     side = 40
     row, column = np.divmod(np.arange(side**2), side)
     moves = [(0, 1), (0, -1), (1, 0), (-1, 0)]
-    successors = np.stack([(row + i).clip(0, side - 1) * side + (column + j).clip(0, side - 1) for i, j in moves], -1)
+    successors = np.stack(
+        [(row + i).clip(0, side - 1) * side + (column + j).clip(0, side - 1) for i, j in moves], -1
+    )
     # Moving along a row is free, so circling there would cost less than any delivery.
     costs = np.tile([0.0, 0.0, 1.0, 1.0], (side**2, 1))
     tables = envpg.Tables(successors[..., None], np.ones((side**2, 4, 1)), costs, terminal=row + column == 0)
     optimum = envpg.optimal_policy(fixed(tables, envpg.UntilTerminal()), {})
     np.testing.assert_allclose(optimum.values, row, atol=1e-9)
-    assert envpg.evaluate(fixed(tables, envpg.UntilTerminal()), {}, optimum.greedy).cost == pytest.approx(row.mean())
+    assert envpg.evaluate(fixed(tables, envpg.UntilTerminal()), {}, optimum.greedy).cost == pytest.approx(
+        row.mean()
+    )
 
 
 def test_a_corridor_longer_than_any_search():
     length, here = 12_000, np.arange(12_001)
     successors = np.stack([np.maximum(here - 1, 0), np.minimum(here + 1, length)], axis=-1)[..., None]
-    tables = envpg.Tables(successors, np.ones(successors.shape), np.ones((length + 1, 2)), here == 0, here == length)
+    tables = envpg.Tables(
+        successors, np.ones(successors.shape), np.ones((length + 1, 2)), here == 0, here == length
+    )
     assert envpg.solve(fixed(tables, envpg.UntilTerminal())).cost == pytest.approx(length)
 
 
 def test_a_fault_at_a_design_on_the_way_is_named():
     def tables(design):
         stay = 1.5 - design["z"]  # past 1 below z = 0.5
-        return envpg.Tables(jnp.array([[[0, 1]], [[0, 1]]]), jnp.broadcast_to(jnp.array([stay, 1 - stay]), (2, 1, 2)), jnp.ones((2, 1)))
+        return envpg.Tables(
+            jnp.array([[[0, 1]], [[0, 1]]]),
+            jnp.broadcast_to(jnp.array([stay, 1 - stay]), (2, 1, 2)),
+            jnp.ones((2, 1)),
+        )
 
     problem = replace(tabular(tables, envpg.Discounted(0.5), high=1.5), build_cost=lambda design: design["z"])
     with pytest.raises(envpg.InputError, match=r"At z=0\.[0-4].*, state 0, action 0 has a negative"):

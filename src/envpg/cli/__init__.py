@@ -1,12 +1,16 @@
 """The command line. No module here imports JAX until its input has been checked."""
 
 import sys
+import warnings
 
 import typer
 
 from envpg.cli.check import check
+from envpg.cli.outcome import INTERRUPTED
 from envpg.cli.paper import paper
 from envpg.cli.relay import relay
+from envpg.cli.report import report
+from envpg.cli.resume import resume
 from envpg.cli.solve import solve
 from envpg.errors import InputError, SolveError
 
@@ -18,13 +22,21 @@ app = typer.Typer(
 app.command()(relay)
 app.command()(solve)
 app.command()(check)
+app.command()(resume)
+app.command()(report)
 app.command()(paper)
 
 
 def main(arguments: list[str] | None = None) -> int:
-    """Run a command. The exit status is 0 when solved, 1 for no finite answer, and 2 for bad input."""
+    """Run a command. The exit status is 0 when solved, 1 for no answer, and 2 for bad input."""
     try:
-        return app(arguments or sys.argv[1:] or ["--help"], "envpg", standalone_mode=False) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(
+                f"envpg: warning: {message}", file=sys.stderr
+            )
+            return app(arguments or sys.argv[1:] or ["--help"], "envpg", standalone_mode=False) or 0
+    except (KeyboardInterrupt, typer.Abort):
+        return _fail("stopped. envpg resume carries on from the last checkpoint", INTERRUPTED)
     except typer.TyperException as error:
         return _fail(error.format_message(), 2)
     except InputError as error:

@@ -1,79 +1,165 @@
 """`envpg relay`."""
 
-import json
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
-from envpg.cli.shared import Force, Json, Method, Out, Seed, Steps, keep_compiled_code
+from envpg.cli.outcome import tell
+from envpg.cli.shared import (
+    Force,
+    Json,
+    Method,
+    Out,
+    Scheduler,
+    Seed,
+    Steps,
+    Workers,
+    executor_for,
+    keep_compiled_code,
+)
 from envpg.errors import InputError
-from envpg.relay.site import SettingError, Site
-from envpg.relay.users import read_users
-from envpg.runs.folder import SOLUTION_FILES, writing
+from envpg.relay.air import TERRAINS
 
-if TYPE_CHECKING:
-    from envpg.relay.planner import Plan
+Terrain = StrEnum("Terrain", {name: name for name in TERRAINS})  # type: ignore[misc]
+COLUMNS, COSTS, LIMITS, RUN = "Columns with other names", "Link costs", "Limits", "The run"
 
-FILES = *SOLUTION_FILES, "relays.csv", "routes.csv", "plan.png"
+
+def _option(panel: str, words: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=words, rich_help_panel=panel, **more)
+
+
+Title = Annotated[str | None, _option(COLUMNS, "", metavar="TITLE", show_default=False)]
 
 
 def relay(
-    users: Annotated[Path, typer.Argument(help="A CSV file with x, y, and optionally weight and id.")],
-    base: Annotated[list[str], typer.Option(metavar="X,Y", help="Where messages must arrive.")],
-    relays: Annotated[int, typer.Option(help="How many relays to place.")],
+    users: Annotated[
+        Path,
+        typer.Argument(help="CSV with x, y or lat, lon, and optionally weight and id; or GeoJSON points."),
+    ],
+    base: Annotated[
+        list[str],
+        typer.Option(metavar="X,Y|LAT,LON", help="Where messages must arrive. Repeat it for several."),
+    ],
+    relays: Annotated[
+        str, typer.Option(metavar="N|N..M", help="How many relays to place. 3..10 plans each count.")
+    ],
     out: Out,
-    reliability: Annotated[float, typer.Option(help="The chance that a hop reaches its target.")] = 1.0,
+    fixed: Annotated[
+        list[str] | None,
+        typer.Option(metavar="X,Y|LAT,LON", help="A relay already in place. Repeat it for several."),
+    ] = None,
+    direct: Annotated[bool, typer.Option("--direct", help="Let users send straight to a base.")] = False,
+    x_column: Title = None,
+    y_column: Title = None,
+    lat_column: Title = None,
+    lon_column: Title = None,
+    weight_column: Title = None,
+    id_column: Title = None,
+    exponent: Annotated[float, _option(COSTS, "A hop costs its length to this power.")] = 2.0,
+    backhaul_weight: Annotated[float, _option(COSTS, "A factor on hops that leave a relay.")] = 1.0,
+    hop_cost: Annotated[float, _option(COSTS, "Paid for each hop as well.")] = 0.0,
+    air_to_ground: Annotated[
+        Terrain | None,
+        _option(
+            COSTS,
+            "Pay this terrain's path loss, and choose altitudes.",
+            metavar="|".join(TERRAINS),
+            case_sensitive=False,
+        ),
+    ] = None,
+    ceiling: Annotated[float, _option(COSTS, "The highest altitude, in m.")] = 120.0,
+    frequency: Annotated[float, _option(COSTS, "Of the air-to-ground link, in GHz.")] = 2.0,
+    unit_metres: Annotated[float, _option(COSTS, "The metres in one unit of x and y, for that link.")] = 1.0,
+    reliability: Annotated[float, _option(COSTS, "The chance that a hop reaches its target.")] = 1.0,
     sharpness: Annotated[
-        float,
-        typer.Option(help="How strongly a missed hop favours near targets, per squared unit of length."),
+        float, _option(COSTS, "How strongly a missed hop favours near targets, per squared length.")
     ] = 100.0,
-    hop_cost: Annotated[float, typer.Option(help="Paid for each hop, on top of its squared length.")] = 0.0,
+    access_range: Annotated[
+        float | None, _option(LIMITS, "The longest hop from a user, in km or the unit of x and y.")
+    ] = None,
+    backhaul_range: Annotated[float | None, _option(LIMITS, "The longest hop from a relay.")] = None,
+    min_separation: Annotated[
+        float | None, _option(LIMITS, "The least distance from a new relay to any other.")
+    ] = None,
+    no_fly: Annotated[
+        Path | None, _option(LIMITS, "Polygons in which no new relay may stand.", metavar="ZONES.geojson")
+    ] = None,
+    partial: Annotated[
+        bool, _option(LIMITS, "Serve as much weight as is in reach, and list who is left out.", "--partial")
+    ] = False,
     method: Annotated[
         Method, typer.Option(help="exact uses the model; learn only samples it; paper is Algorithm 1.")
     ] = Method.exact,
     steps: Steps = None,
     seed: Seed = 0,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     force: Force = False,
     as_json: Json = False,
 ) -> int:
-    """Place relays and route every user's messages to the base at the least mean cost."""
+    """Place relays and route every user's messages to a base at the least mean cost."""
+    from envpg.relay.geojson import read_zones
+    from envpg.relay.reading import read_users
+    from envpg.relay.runs import begun, resume_plans
+    from envpg.relay.site import SettingError, Site
+
+    first, last = _counts(relays)
+    people = read_users(
+        users, x=x_column, y=y_column, lat=lat_column, lon=lon_column, weight=weight_column, id=id_column
+    )
     try:
-        site = Site(read_users(users), _position(base), relays, reliability, sharpness, hop_cost)
+        site = Site(
+            people,
+            _places("base", base, people.geographic),
+            first,
+            reliability,
+            sharpness,
+            hop_cost,
+            fixed=_places("fixed", fixed or [], people.geographic),
+            direct=direct,
+            exponent=exponent,
+            backhaul_weight=backhaul_weight,
+            air_to_ground=air_to_ground and air_to_ground.value,
+            ceiling=ceiling,
+            frequency=frequency,
+            unit_metres=unit_metres,
+            access_range=access_range,
+            backhaul_range=backhaul_range,
+            min_separation=min_separation,
+            no_fly=no_fly and read_zones(no_fly, people.geographic),
+            partial=partial,
+        )
+        counts, inputs = None if last is None else range(first, last + 1), [users, *filter(None, [no_fly])]
+        with (
+            begun(site, out, counts, method.value, steps, seed, force, inputs),
+            executor_for(workers, scheduler) as executor,
+        ):
+            keep_compiled_code()
+            result = resume_plans(out, progress=True, executor=executor)
     except SettingError as error:
         raise InputError(f"--{error.name.replace('_', '-')} {error.fault}") from None
-
-    with writing(out, FILES, force, inputs=[users]) as draft:
-        keep_compiled_code()
-        from envpg.relay.files import write_plan
-        from envpg.relay.planner import plan_relays
-
-        plan = plan_relays(site, method.value, steps=steps, seed=seed, progress=True)
-        result = write_plan(plan, draft)
-    print(json.dumps(result, indent=2) if as_json else _summary(plan, out))
-    return 0 if plan.solution.status == "solved" else 1
+    return tell(result, out, as_json)
 
 
-def _position(texts: list[str]) -> tuple[float, float]:
-    if len(texts) > 1:
-        raise SettingError("base", "may be given only once")
-    try:
-        x, y = map(float, texts[0].strip("()[] ").split(","))
-    except ValueError:
-        raise SettingError("base", f"must be two numbers X,Y such as 4,7.5, got {texts[0]!r}") from None
-    return x, y
+def _counts(text: str) -> tuple[int, int | None]:
+    first, dots, last = text.partition("..")
+    if not (
+        first.strip().isdecimal()
+        and (not dots or (last.strip().isdecimal() and int(first) <= int(last) < 10**6))
+    ):
+        raise InputError(f"--relays must be a whole number, or a rising range such as 3..10, got {text!r}")
+    return int(first), int(last) if dots else None
 
 
-def _summary(plan: "Plan", out: Path) -> str:
-    solution, names = plan.solution, plan.target_names
-    steps = f" and {solution.simulator_steps:,} simulator steps" if solution.simulator_steps else ""
-    verdict = f"Cost {plan.cost:.6g} per message"
-    if solution.status != "solved":
-        verdict = "Some messages never reach the base (raise --steps, or use --method exact). Planned"
-    lines = [f"{verdict}, by {solution.method} in {solution.seconds:.1f} s{steps}"]
-    lines.append(f"{'':9}{'x':>14}{'y':>14}{'users':>9}  sends to")
-    served = plan.user_targets
-    for number, ((x, y), target) in enumerate(zip(plan.relays, plan.relay_targets, strict=True)):
-        place = f"{x:z14.{plan.site.decimals}f}{y:z14.{plan.site.decimals}f}"
-        lines.append(f"{names[number]:9}{place}{(served == number).sum():9,}  {names[target]}")
-    return "\n".join([*lines, f"Wrote {out}: see plan.png, relays.csv and routes.csv"])
+def _places(option: str, texts: list[str], geographic: bool) -> list[tuple[float, float]]:
+    places = []
+    for text in texts:
+        try:
+            first, second = map(float, text.replace("\N{MINUS SIGN}", "-").strip("()[] ").split(","))
+        except ValueError:
+            form = "LAT,LON such as -33.9,18.4" if geographic else "X,Y such as 4,7.5"
+            raise InputError(f"--{option} must be two numbers {form}, got {text!r}") from None
+        places.append((first, second))
+    return places

@@ -3,7 +3,9 @@
 import os
 import runpy
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -32,6 +34,49 @@ Force = Annotated[bool, typer.Option("--force", help="Replace an earlier run in 
 Json = Annotated[bool, typer.Option("--json", help="Print result.json in place of the summary.")]
 Seed = Annotated[int, typer.Option(min=0, help="Equal seeds give equal results.")]
 Steps = Annotated[int | None, typer.Option(min=MIN_STEPS, help="The most simulator steps to take in all.")]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, max=1024, help="Spread starts, moves and plans over this many processes.")
+]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Spread them over this Dask cluster.")]
+
+
+@contextmanager
+def executor_for(workers: int | None, scheduler: str | None) -> Iterator[Executor | None]:
+    if workers and scheduler:
+        raise InputError("Give --workers or --scheduler, not both")
+    if scheduler:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise InputError(
+                '--scheduler needs Dask: install envpg with its extra, as in pip install ".[dask]"'
+            ) from None
+        try:
+            client = Client(scheduler, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"No Dask scheduler answers at {scheduler} ({error})") from None
+        with client:
+            if not client.nthreads():
+                print(f"envpg: waiting for a worker to join {scheduler}", file=sys.stderr)
+            yield client.get_executor(pure=False)
+    elif workers:
+        from loky import ProcessPoolExecutor
+
+        processes = ProcessPoolExecutor(workers, initializer=_prepare_worker)
+        try:
+            yield processes
+        finally:
+            processes.shutdown(kill_workers=True)
+    else:
+        yield None
+
+
+def _prepare_worker() -> None:
+    from envpg.parcels import ignore_interrupts
+
+    ignore_interrupts()
+    keep_compiled_code()
 
 
 def keep_compiled_code() -> None:

@@ -59,8 +59,8 @@ class Model(eqx.Module):
         """Further expected costs of one step, by name, whose totals a `Constraint` may bound."""
         return {}
 
-    def transitions(self, design: Design) -> Transitions | None:
-        """The outcomes as a table, if there is one: a policy's own rows are swept much faster than all."""
+    def table(self, design: Design) -> tuple[Float[Array, "state action"], Transitions] | None:
+        """The expected costs and the outcomes, if they are listed. A policy's own rows then sweep faster."""
         return None
 
     def prepared(self, design: Design) -> "Model":

@@ -10,10 +10,11 @@ import equinox as eqx
 import jax
 import jax.extend
 import numpy as np
-from jaxtyping import Array
 
 from envpg.core.space import Chosen
 from envpg.errors import InputError, users_line
+
+ALIGNMENT = 64  # bytes
 
 
 class Snapshot(eqx.Module):
@@ -24,7 +25,7 @@ class Snapshot(eqx.Module):
     arrays that the function reads as data: changed code compiles again, and changed data needs not.
     """
 
-    data: list[Array]
+    data: list[Any]
     program: "_Program" = eqx.field(static=True)
 
     def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
@@ -39,7 +40,10 @@ class Snapshot(eqx.Module):
                 f"JAX cannot compile the code{users_line(error)} ({type(error).__name__}): write it with "
                 "jax.numpy in place of numpy and math, and jnp.where in place of `if`"
             ) from error
-        self.data = [*closed.consts, *jax.tree.leaves(arrays)]
+        # While JAX's own copy of a NumPy array lives, JAX hands that out again, in the wrong precision or
+        # stale. So it is not kept.
+        constants = (_aligned(array) if isinstance(array, np.ndarray) else array for array in closed.consts)
+        self.data = [*constants, *jax.tree.leaves(arrays)]
         self.program = _Program(closed.jaxpr, examples, results, jax.tree.leaves(rest))
 
     @property
@@ -50,13 +54,6 @@ class Snapshot(eqx.Module):
     def results(self) -> Any:
         """The shapes and types of what the function returns."""
         return self.program.results
-
-    def repeats(self, other: "Snapshot") -> bool:
-        """Whether two snapshots of one function found the same program and the same data."""
-        texts = [re.sub(r"0x[0-9a-f]+", "", str(snapshot.program.jaxpr)) for snapshot in (self, other)]
-        return texts[0] == texts[1] and all(
-            a is b or _digest(a) == _digest(b) for a, b in zip(self.data, other.data, strict=True)
-        )
 
     def reads(self, marks: tuple) -> bool:
         """Whether any result is computed from the arguments marked True. `marks` is shaped like them."""
@@ -116,13 +113,38 @@ class _Program:
         # The text omits the code behind callbacks and custom derivatives, so that code's owners count too.
         objects = [source for source in sources if not isinstance(source, int | float | str)]
         self.owners = [getattr(source, "__self__", source) for source in objects]
-        self.key = (str(jaxpr), *_inner_constants(jaxpr), jax.tree.structure(results), *map(id, self.owners))
+        self.text, self.constants = str(jaxpr), tuple(_inner_constants(jaxpr))
+        self.key = (self.text, self.constants, jax.tree.structure(results), *map(id, self.owners))
 
     def __hash__(self) -> int:
         return hash(self.key)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Program) and self.key == other.key
+
+
+def fingerprint(*trees: Any) -> str:
+    """A digest of the programs, arrays and plain values in some pytrees, the same in every process."""
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(trees, lambda node: isinstance(node, Snapshot)):
+        for part in (
+            (leaf.program.text, *leaf.program.constants, *leaf.data) if isinstance(leaf, Snapshot) else [leaf]
+        ):
+            if eqx.is_array(part):
+                digest.update(_digest(part))
+            elif isinstance(part, str | bytes | int | float):
+                digest.update(re.sub(r"0x[0-9a-f]+", "", repr(part)).encode())
+    return digest.hexdigest()
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """A copy that JAX can use in place. NumPy makes a large one four times as fast as JAX would."""
+    if array.nbytes < 100_000:
+        return np.array(array)
+    memory = np.empty(array.nbytes + ALIGNMENT, np.uint8)
+    copy = memory[-memory.ctypes.data % ALIGNMENT :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def _inner_constants(jaxpr: Any) -> Iterator[bytes]:
@@ -136,4 +158,4 @@ def _inner_constants(jaxpr: Any) -> Iterator[bytes]:
 
 def _digest(array: Any) -> bytes:
     is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-    return hashlib.sha256(np.asarray(jax.random.key_data(array) if is_key else array).tobytes()).digest()
+    return hashlib.sha256(np.ascontiguousarray(jax.random.key_data(array) if is_key else array).data).digest()

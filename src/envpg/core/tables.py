@@ -71,7 +71,9 @@ class Tables(NamedTuple):
             )
         costs = (-rewards.reshape(size, -1) * np.ones(count)).T.ravel()
         traced = _library(*matrices) is jnp
-        stacked = jnp.concatenate(matrices) if traced else sparse.vstack(list(map(sparse.csr_array, matrices)))
+        stacked = (
+            jnp.concatenate(matrices) if traced else sparse.vstack(list(map(sparse.csr_array, matrices)))
+        )
         actions, states = np.indices((count, size)).reshape(2, -1)
         return _from_pairs(costs, stacked, states, actions)
 
@@ -141,7 +143,9 @@ def _from_pairs(costs: Any, matrix: Any, states: np.ndarray, actions: np.ndarray
     if left.any():
         owners = np.repeat(np.arange(left.size), left)
         places = (rows.indptr[pair].ravel() + width - (left.cumsum() - left))[owners] + np.arange(left.sum())
-        spill = Spill(owners // shape[1], owners % shape[1], rows.indices[places], rows.data[places].astype(float))
+        spill = Spill(
+            owners // shape[1], owners % shape[1], rows.indices[places], rows.data[places].astype(float)
+        )
     return Tables(successors, probabilities, costs, valid=valid, spill=spill)
 
 

@@ -50,10 +50,13 @@ class _Arrays(NamedTuple):
         """Where each kind of fault lies: [state, action]."""
         size, costs = len(self.start), [self.costs, *self.auxiliary_costs.values()]
         given = Transitions(self.successors, self.probabilities, self.live * 1.0, self.spill)
+        grades = given.worst(
+            lambda to, chance: jnp.where(chance >= -SUM_TOLERANCE, (to < 0) | (to >= size), jnp.int8(2))
+        )
         faults = {
-            "has a negative or NaN probability": given.any(lambda _, chance: ~(chance >= -SUM_TOLERANCE)),
+            "has a negative or NaN probability": grades == 2,
             "has probabilities that do not sum to 1": abs(given.sums() - 1) > SUM_TOLERANCE,
-            f"has a successor outside 0 to {size - 1}": given.any(lambda to, _: (to < 0) | (to >= size)),
+            f"has a successor outside 0 to {size - 1}": grades == 1,
             "has a cost that is not finite: narrow the bounds, or mark a forbidden action in `valid`": (
                 ~jnp.isfinite(sum(map(self.per_action, costs)))
             ),
@@ -84,8 +87,9 @@ class TabularModel(Model):
         tables = self.at(step_design)
         return jax.tree.map(tables.per_action, tables.auxiliary_costs)
 
-    def transitions(self, design: Design) -> Transitions:
-        return self.at(design).transitions
+    def table(self, design: Design) -> tuple[Array, Transitions]:
+        tables = self.at(design)
+        return tables.per_action(tables.costs), tables.transitions
 
     def start(self, design: Design) -> Array:
         start = self.at(design).start

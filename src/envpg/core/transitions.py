@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-# XLA sums a short last axis several times faster term by term, but takes longer to compile that.
-UNROLLED_OUTCOMES, UNROLLED_FROM = 32, 10_000
+# So many outcomes are scattered one by one, which is faster but takes longer to compile.
+FEW_OUTCOMES = 12
 
 
 class Spill(NamedTuple):
@@ -35,39 +36,41 @@ class Transitions(NamedTuple):
         return Transitions(successors, probabilities, live / jnp.where(live, sums, 1.0), spill)
 
     def sums(self) -> Array:
-        return self._total(lambda outcomes: 1.0, 1.0)
+        return self._total(jnp.ones(()), 1.0)
 
     def expected(self, values: Array) -> Array:
         """The mean value of the successor: [state, action]."""
-        spilled = None if self.spill is None else _at(values, self.spill.successors)
-        return self._total(lambda outcomes: _at(values, self.successors[..., outcomes]), spilled)
+        return self._total(_at(values, self.successors), self.spill and _at(values, self.spill.successors))
 
     def mean(self, per_outcome: Array) -> Array:
-        return self._total(lambda outcomes: self._cleaned(per_outcome[..., outcomes]), 0.0)
+        return self._total(per_outcome, 0.0)
 
-    def any(self, test: Callable[[Array, Array], Array]) -> Array:
-        """The rows with an outcome whose successor and probability pass a test."""
-        failed = test(self.successors, self.probabilities)
-        found = _summed(lambda outcomes: failed[..., outcomes].astype(jnp.int32), failed)
+    def worst(self, grade: Callable[[Array, Array], Array]) -> Array:
+        """For each row, the highest grade that an outcome's successor and probability get."""
+        grades = grade(self.successors, self.probabilities).max(axis=-1)
         if (spill := self.spill) is not None:
-            found = found.at[spill[:2]].add(test(spill.successors, spill.probabilities).astype(found.dtype))
-        return found > 0
+            grades = grades.at[spill[:2]].max(grade(spill.successors, spill.probabilities))
+        return grades
 
     def rows(self, actions: Array, live: Array) -> "Rows":
         """The transitions of one action in each live state."""
-        index = jnp.arange(len(actions)), actions
-        weights = self.weights[index] * live
-        probabilities = jnp.where(weights > 0, self.probabilities[index].T, 0.0) * weights
-        successors = self.successors[index].T.clip(0, len(actions) - 1).astype(jnp.uint32)
+        index, mode = (jnp.arange(len(actions)), actions), {"mode": "clip", "wrap_negative_indices": False}
+        successors, probabilities, weights = (table.at[index].get(**mode) for table in self[:3])  # type: ignore[arg-type]
+        weights *= live
         if (spill := self.spill) is not None:
             taken = (actions[spill.states] == spill.actions) * weights[spill.states]
             spill = spill._replace(probabilities=jnp.where(taken > 0, spill.probabilities, 0.0) * taken)
-        return Rows(successors, probabilities, spill)
+        probabilities = _cleaned(probabilities, weights) * weights[:, None]
+        successors = successors.clip(0, len(actions) - 1).astype(jnp.int32)
+        columns = [(successors.T, probabilities.T)]
+        if successors.shape[1] <= FEW_OUTCOMES:
+            columns = list(zip(*columns[0], strict=True))
+        return Rows(successors, probabilities, columns, spill)
 
     def edges(self, shares: Array) -> tuple[Array, Array, Array]:
         """Every outcome's row (state times actions plus action), successor and chance times `shares`."""
         weights, rows = self.weights * shares, jnp.arange(shares.size).reshape(shares.shape)
-        chances = self._cleaned(self.probabilities) * weights[..., None]
+        chances = _cleaned(self.probabilities, weights) * weights[..., None]
         parts = [(jnp.broadcast_to(rows[..., None], chances.shape), self.successors, chances)]
         if (spill := self.spill) is not None:
             parts.append((rows[spill[:2]], spill.successors, spill.probabilities * weights[spill[:2]]))
@@ -75,59 +78,62 @@ class Transitions(NamedTuple):
             jnp.concatenate([part.ravel() for part in column]) for column in zip(*parts, strict=True)
         )  # type: ignore[return-value]
 
-    def _cleaned(self, array: Array) -> Array:
-        live = self.weights > 0
-        return jnp.where(live if array.ndim == 2 else live[..., None], array, 0.0)
-
-    def _total(self, factor: Any, spilled: Any) -> Array:
-        def term(outcomes: Any) -> Array:
-            return self._cleaned(self.probabilities[..., outcomes]) * factor(outcomes)
-
-        total = _summed(term, self.probabilities)
+    def _total(self, per_outcome: Any, spilled: Any) -> Array:
+        total = _means(self.probabilities, per_outcome, self.weights > 0)
         if (spill := self.spill) is not None:
-            total = total.at[spill[:2]].add(
-                jnp.where(self.weights[spill[:2]] > 0, spill.probabilities, 0.0) * spilled
-            )
+            chances = jnp.where(self.weights[spill[:2]] > 0, spill.probabilities, 0.0)
+            total = total.at[spill[:2]].add(chances * spilled)
         return total * self.weights
 
 
 class Rows(NamedTuple):
     """One policy's transition matrix P."""
 
-    successors: Array  # [outcome, state]
+    successors: Array  # [state, outcome]
     probabilities: Array
+    columns: list[tuple[Array, Array]]  # the same by outcome
     spill: Spill | None
 
     def onward(self, values: Array) -> Array:
         """P v."""
-        if _unrolls(self.probabilities, len(self.probabilities)):
-            total: Any = sum(chances * _at(values, to) for to, chances in zip(*self[:2], strict=True))
-        else:
-            total = (self.probabilities * _at(values, self.successors)).sum(axis=0)
+        total = _row_sums(self.probabilities * _at(values, self.successors))
         if (spill := self.spill) is not None:
             total = total.at[spill.states].add(spill.probabilities * _at(values, spill.successors))
         return total
 
     def inflow(self, visits: Array) -> Array:
         """Pᵀ d."""
-        total = (
-            jnp.zeros_like(visits)
-            .at[self.successors]
-            .add(self.probabilities * visits, mode="promise_in_bounds")
-        )
+        total = jnp.zeros_like(visits)
+        for to, chances in self.columns:
+            total = total.at[to].add(chances * visits, mode="promise_in_bounds", wrap_negative_indices=False)
         if (spill := self.spill) is not None:
             total = total.at[spill.successors].add(spill.probabilities * visits[spill.states])
         return total
 
 
-def _summed(term: Callable[[Any], Array], table: Array) -> Any:
-    """The sum of a term over the outcomes of a table."""
-    width = table.shape[-1]
-    return sum(map(term, range(width))) if _unrolls(table, width) else term(slice(None)).sum(axis=-1)
+def _row_sums(terms: Array) -> Array:
+    """The sum over the last axis, written so that XLA does not know it for one.
+
+    XLA hands a plain sum to a library, and must first write out all its terms: six times as slow.
+    """
+    return jax.lax.reduce(terms, jnp.zeros((), terms.dtype), lambda a, b: a - (-b), [terms.ndim - 1])
 
 
-def _unrolls(table: Array, width: int) -> bool:
-    return width <= UNROLLED_OUTCOMES and table.size >= UNROLLED_FROM
+@jax.custom_jvp
+def _means(probabilities: Array, per_outcome: Array, live: Array) -> Array:
+    """Only the derivatives clean the ignored rows first, since that costs a copy of the table."""
+    return jnp.where(live, _row_sums(probabilities * per_outcome), 0.0)
+
+
+_means.defjvps(
+    lambda change, _, __, per_outcome, live: (change * _cleaned(per_outcome, live)).sum(axis=-1),
+    lambda change, _, probabilities, __, live: (change * _cleaned(probabilities, live)).sum(axis=-1),
+    None,
+)
+
+
+def _cleaned(per_outcome: Array, weights: Array) -> Array:
+    return jnp.where(weights[..., None] > 0, per_outcome, 0.0)
 
 
 def _at(values: Array, states: Array) -> Array:

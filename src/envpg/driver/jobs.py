@@ -2,41 +2,88 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import is_dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from importlib.metadata import version
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from envpg.core.external import SimulatorFault
+from envpg.core.external import ExternalSimulator, SimulatorFault
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
+from envpg.core.snapshot import fingerprint
 from envpg.driver.evaluate import exact_cost, has_exact_answers
-from envpg.driver.sampled import Measure, evaluation_steps, sampled_cost, sound_world
+from envpg.driver.sampled import Measure, brief_steps, evaluation_steps, sampled_cost, sound_world
 from envpg.errors import InputError
 from envpg.exact.method import Exact, ExactSearch
 from envpg.exact.oracle import Oracle, OracleDescent
+from envpg.learn.actor_critic import ActorCritic
 from envpg.learn.method import learning
+from envpg.learn.ppo import PPO
 from envpg.learn.settings import PAPER, Learn
 from envpg.learn.world import World
 from envpg.limits import MIN_STEPS, check_whole
+from envpg.runs.result import plain
+from envpg.search.annealing import Annealing, Knobs
 from envpg.search.race import LocalMethod, Runner
 from envpg.search.region import Region
 
 Settings = Exact | Learn | Oracle
 METHODS: dict[str, Settings] = {"exact": Exact(), "learn": Learn(), "paper": PAPER, "oracle": Oracle()}
+_KINDS = {kind.__name__: kind for kind in (Exact, Learn, Oracle, PPO, ActorCritic, Annealing, Knobs)}
+
+
+class Brief(NamedTuple):
+    """All that decides a solve's result."""
+
+    problem: Problem
+    name: str
+    settings: Settings
+    steps: int | None
+    seed: int
+
+    @staticmethod
+    def of(problem: Problem, method: str | Settings | None, steps: int | None, seed: int) -> "Brief":
+        if not isinstance(problem, Problem):
+            raise InputError(
+                f"solve needs an envpg.Problem, got {type(problem).__name__}: for several, use sweep"
+            )
+        check_whole("seed", seed, 0)
+        name, settings = named_settings(problem, method)
+        if isinstance(settings, Learn):
+            steps = settings.default_steps(problem) if steps is None else steps
+            check_whole("steps", steps, MIN_STEPS)
+            if isinstance(problem.dynamics, ExternalSimulator):  # Once, and not again on each worker.
+                problem = replace(
+                    problem, dynamics=problem.dynamics.inspected(problem.design, problem.objective)[0]
+                )
+        return Brief(problem, name, settings, steps, int(seed))
+
+    def fingerprint(self, job: "Job") -> str:
+        stated = (
+            as_json(self.settings),
+            self.steps,
+            self.seed,
+            self.problem.objective,
+            self.problem.space.layout,
+        )
+        return fingerprint(repr((stated, version("envpg"), version("jax"))), job.compiled)
 
 
 class Job(NamedTuple):
     local: LocalMethod
-    # The final cost of a runner's design under a policy, given the steps taken so far.
-    measure: Callable[[Runner, Policy, int], Measure]
+    region: Region
+    compiled: Any  # the problem as compiled code gets it
+    # The final cost of a runner under a policy, given the steps so far and whether to be brief.
+    measure: Callable[[Runner, Policy, int, bool], Measure]
     steps_so_far: int = 0
 
 
 def named_settings(problem: Problem, method: str | Settings | None) -> tuple[str, Settings]:
     if isinstance(method, Settings):
         kind = next(name for name, usual in METHODS.items() if isinstance(method, type(usual)))
-        return "paper" if method == PAPER else kind, method
+        return "paper" if isinstance(method, Learn) and replace(method, starts=1) == PAPER else kind, method
     if method is None:
         method = "exact" if has_exact_answers(problem) else "learn"
     if not isinstance(method, str) or method not in METHODS:
@@ -46,36 +93,53 @@ def named_settings(problem: Problem, method: str | Settings | None) -> tuple[str
     return method, METHODS[method]
 
 
+def as_json(settings: Any) -> Any:
+    if type(settings) not in _KINDS.values():
+        return plain(settings)
+    fields = vars(settings) if is_dataclass(settings) else settings._asdict()
+    return {"kind": type(settings).__name__, **{name: as_json(value) for name, value in fields.items()}}
+
+
+def from_json(entry: Any) -> Any:
+    """Only envpg's own settings can be named, so a run cannot have anything else called."""
+    if not isinstance(entry, dict):
+        return entry
+    return _KINDS[entry["kind"]](
+        **{name: from_json(value) for name, value in entry.items() if name != "kind"}
+    )
+
+
 @contextmanager
-def job_for(
-    problem: Problem, settings: Settings, region: Region, steps: int | None, seed: int
-) -> Iterator[Job]:
-    exactly = partial(_exact_cost, problem)
-    if isinstance(settings, Exact):
-        yield Job(ExactSearch(settings, problem), exactly)
-    elif isinstance(settings, Oracle):
-        yield Job(OracleDescent(settings, problem), exactly)
-    else:
-        steps = settings.default_steps(problem) if steps is None else steps
-        check_whole("steps", steps, MIN_STEPS)
+def job_for(brief: Brief) -> Iterator[Job]:
+    problem, _, settings, steps, seed = brief
+    region, exactly = Region(problem), partial(_exact_cost, problem)
+    if isinstance(settings, Learn):
+        assert steps is not None
         world, check = sound_world(problem)
         kept = 0 if has_exact_answers(problem) else evaluation_steps(world, steps)
         measure = partial(_sampled_cost, world, kept, seed) if kept else exactly
         recipe, heats = settings.plan(problem, world, check.perturb, steps - kept - check.simulator_steps)
         with learning(world, recipe, heats, check.simulator_steps, region) as learner:
-            yield Job(learner, measure, check.simulator_steps)
+            yield Job(learner, region, (world, repr(recipe)), measure, check.simulator_steps)
+    else:
+        local = (
+            ExactSearch(settings, problem)
+            if isinstance(settings, Exact)
+            else OracleDescent(settings, problem)
+        )
+        yield Job(local, region, local.known, exactly)
 
 
-def _exact_cost(problem: Problem, runner: Runner, policy: Policy, steps_so_far: int) -> Measure:
+def _exact_cost(problem: Problem, runner: Runner, policy: Policy, steps_so_far: int, brief: bool) -> Measure:
     return exact_cost(problem, problem.space.numbers(runner.unit), policy, runner.prices)
 
 
 def _sampled_cost(
-    world: World, steps: int, seed: int, runner: Runner, policy: Policy, steps_so_far: int
+    world: World, steps: int, seed: int, runner: Runner, policy: Policy, steps_so_far: int, brief: bool
 ) -> Measure:
+    steps = brief_steps(world, steps) if brief else steps
     measure = sampled_cost(world, runner.unit, policy, steps, seed, steps_so_far)
-    if measure.means[0] == np.inf:
+    if measure.means[0] == np.inf and not brief:
         what = "still has episodes that do not end: raise steps, or use Discounted or FiniteHorizon"
-        fault = SimulatorFault(what, world.space.design_at(runner.unit))
-        raise fault.at_step(steps_so_far + measure.steps)
+        raise SimulatorFault(what, world.space.design_at(runner.unit)).at_step(steps_so_far + measure.steps)
     return measure

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
-from envpg.runs.solution import Record
+from envpg.runs.history import Record
 
 
 @contextmanager

@@ -82,6 +82,12 @@ def evaluation_steps(world: World, steps: int) -> int:
     return max(least, min(steps // 10, 200_000 + steps // 100))
 
 
+def brief_steps(world: World, kept: int) -> int:
+    """For a run that was asked to stop: a fraction of the steps that were kept."""
+    longest = longest_episode(world)
+    return min(kept, max(kept // 20, 2_000, 0 if longest == np.inf else 4 * int(longest)))
+
+
 def sampled_cost(
     world: World, unit: Floats, policy: Policy, steps: int, seed: int, steps_so_far: int
 ) -> Measure:

@@ -1,27 +1,31 @@
-"""The driver: one loop for every method."""
+"""Solving: once, again from where a run stopped, or for many problems and seeds."""
 
-import os
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from envpg.core.policy import Policy
 from envpg.core.problem import Problem
-from envpg.driver.jobs import Settings, job_for, named_settings
-from envpg.driver.progress import progress_bar
-from envpg.driver.sampled import Evaluation, Measure
-from envpg.errors import SolveError
-from envpg.learn.settings import Learn
-from envpg.limits import check_whole
-from envpg.runs.solution import History, Record, Solution
-from envpg.search.race import Race, Standings
-from envpg.search.region import Region
-
-# A number this close to a bound, as a share of its range, is reported as on it: a learner never quite rests.
-BOUND_TOLERANCE = 2e-3
+from envpg.driver.jobs import Brief, Settings, as_json, from_json, named_settings
+from envpg.driver.loop import drive
+from envpg.errors import InputError, SolveError
+from envpg.parcels import checked_executor, each_result
+from envpg.runs.folder import (
+    CHECKPOINTS,
+    JOB,
+    SOLUTION_FILES,
+    claimed,
+    finish,
+    place_for,
+    read_job,
+    write_json,
+)
+from envpg.runs.history import Record
+from envpg.runs.policies import from_arrays, to_arrays
+from envpg.runs.solution import Solution, load
 
 
 def solve(
@@ -32,83 +36,106 @@ def solve(
     seed: int = 0,
     progress: bool = False,
     callback: Callable[[Record], object] | None = None,
+    executor: Executor | None = None,
+    out: str | Path | None = None,
+    force: bool = False,
+    checkpoints: str | Path | None = None,
 ) -> Solution:
     """Find the best design and its policy.
 
     `method` is "exact", "learn", "paper", "oracle" or an object of settings; by default exact where
     there is a model. `steps` caps all simulator steps. `callback` gets each record of the history.
+    `executor` runs the candidates of a search side by side. Ctrl-C returns the best so far.
+
+    `out` is a run folder to write, from which `resume` can carry on; `force` replaces a run there.
+    `checkpoints` is a folder for checkpoints alone: the same call carries on from what it finds there.
     """
     began = time.perf_counter()
-    name, settings = named_settings(problem, method)
-    check_whole("seed", seed, 0)
-    records: list[Record] = []
-
-    def solution(policy: Policy, measure: Measure, failed: bool = False) -> Solution:
-        best, space = standings.winner, problem.space
-        evaluation = measure.evaluation(problem, space.numbers(best.unit), best.prices)
-        gradient = best.gradient if measure.gradient is None else measure.gradient
-        return Solution(
-            design=space.design_at(best.unit),
-            policy=policy,
-            cost=evaluation.cost,
-            cost_interval=(-np.inf, np.inf) if failed else evaluation.cost_interval,
-            status="failed" if failed else _status(evaluation),
-            constraints={} if failed else evaluation.constraints,
-            gradient=space.layout.gradient(gradient),
-            on_bounds=space.on_bounds(best.unit, BOUND_TOLERANCE),
-            method=name,
-            seed=int(seed),
-            simulator_steps=standings.steps + measure.steps,
-            seconds=time.perf_counter() - began,
-            history=History.of(records),
+    checked_executor(executor)
+    if out is None:
+        return drive(
+            Brief.of(problem, method, steps, seed),
+            progress,
+            callback,
+            executor,
+            Path(checkpoints) if checkpoints else None,
+            began,
         )
-
-    region = Region(problem)
-    with (
-        progress_bar(name, progress) as show,
-        job_for(problem, settings, region, steps, seed) as job,
-        _threads() as threads,
-    ):
-        spread = threads.map if job.local.concurrent else map
-        race = Race(job.local, problem.design, region, seed, spread)
-        standings = Standings(steps=job.steps_so_far)
-        try:
-            while standings.heats_run < len(job.local.heats):
-                standings = race.run_heat(standings)
-                records.append(_record(problem, standings, len(job.local.heats)))
-                show(records[-1])
-                if callback is not None:
-                    callback(records[-1])
-            policy = job.local.policy(standings.winner)
-            return solution(policy, job.measure(standings.winner, policy, standings.steps))
-        except SolveError as error:
-            if records and isinstance(settings, Learn):
-                costs = 1 + region.limits.expected
-                unknown = Measure(
-                    np.full(costs, np.inf), np.zeros(costs), max(0, error.step - standings.steps)
-                )
-                error.solution = solution(job.local.policy(standings.winner), unknown, failed=True)
-            raise
+    if checkpoints:
+        raise InputError("A run folder has its own checkpoints: give out or checkpoints, not both")
+    job = {"command": "solve", "method": as_json(method), "steps": as_json(steps), "seed": as_json(seed)}
+    with claimed(Path(out), SOLUTION_FILES, force, lambda folder: write_json(folder / JOB, job)):
+        return resume(out, problem, progress=progress, callback=callback, executor=executor)
 
 
-def _status(evaluation: Evaluation) -> str:
-    if not np.isfinite(evaluation.cost):
-        return "no finite cost"
-    unmet = [name for name, result in evaluation.constraints.items() if not result.met]
-    return f"infeasible: {', '.join(unmet)}" if unmet else "solved"
-
-
-@contextmanager
-def _threads() -> Iterator[ThreadPoolExecutor]:
-    """Compiled code releases the interpreter, and small programs fill cores best side by side."""
-    threads = ThreadPoolExecutor(os.cpu_count())
+def resume(
+    run: str | Path,
+    problem: Problem,
+    *,
+    progress: bool = False,
+    callback: Callable[[Record], object] | None = None,
+    executor: Executor | None = None,
+) -> Solution:
+    """Carry on a run with its own settings, and write the result. A finished run is only opened."""
+    run, began = Path(run), time.perf_counter()
+    checked_executor(executor)
+    if (job := read_job(run)) is None:
+        return load(run, problem)
+    if job.get("command") != "solve":
+        raise InputError(f"{run} is a relay run: use envpg.relay.resume_plans")
     try:
-        yield threads
-    finally:
-        threads.shutdown(cancel_futures=True)
+        method, steps, seed = from_json(job["method"]), job["steps"], job["seed"]
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{run / CHECKPOINTS / JOB} is damaged: {error!r}") from None
+    if job.get("starts"):
+        name, settings = named_settings(problem, method)
+        method = replace(settings, starts=job["starts"]) if name != "oracle" else settings  # type: ignore[call-arg]
+    try:
+        solution = drive(
+            Brief.of(problem, method, steps, seed), progress, callback, executor, run / CHECKPOINTS, began
+        )
+    except SolveError as error:
+        if error.solution is None:
+            if not any((run / CHECKPOINTS).glob("state-*")):
+                finish(run)  # There is nothing to carry on from.
+        else:
+            error.solution.save(kept := place_for(run, "failed"), force=True)
+            error.add_note(f"The progress so far is in {kept}")
+        raise
+    solution.save(place_for(run, solution.status), force=True)
+    if solution.status != "interrupted":
+        finish(run)
+    return solution
 
 
-def _record(problem: Problem, standings: Standings, heats: int) -> Record:
-    best = standings.winner if standings.heats_run == heats else standings.leaders[0]
-    design = problem.space.design_at(best.unit)
-    return Record(standings.heats_run / heats, standings.steps, best.cost, best.gradient_norm, design)
+def sweep(
+    problems: Problem | Iterable[Problem],
+    method: str | Settings | None = None,
+    *,
+    seeds: Iterable[int] = (0,),
+    steps: int | None = None,
+    executor: Executor | None = None,
+) -> list[Solution]:
+    """Solve each problem with each seed, side by side on `executor`. Seeds vary fastest in the list."""
+    checked_executor(executor)
+    seeds = list(seeds)
+    cases = [
+        (problem, seed)
+        for problem in ([problems] if isinstance(problems, Problem) else problems)
+        for seed in seeds
+    ]
+    answers = each_result(
+        executor, (partial(_portable, problem, method, steps, seed) for problem, seed in cases)
+    )
+    solutions = []
+    for (problem, _), (solution, policy) in zip(cases, answers, strict=True):
+        solutions.append(replace(solution, policy=from_arrays(policy, solution.design, problem)))
+        if solution.status == "interrupted":
+            break
+    return solutions
+
+
+def _portable(problem: Problem, method: Any, steps: int | None, seed: int) -> tuple[Solution, dict[str, Any]]:
+    """A policy may hold compiled code, so it travels as the arrays that a run folder would hold."""
+    solution = solve(problem, method, steps=steps, seed=seed)
+    return replace(solution, policy=None), to_arrays(solution.policy)  # type: ignore[arg-type]

@@ -7,6 +7,7 @@ mode out of every solve, keeps the digits that a discount near 1 would lose, and
 
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import Any
 
 import jax
@@ -53,16 +54,17 @@ class Chain:
     def __init__(self, model: Model, design: Design, discount: Any, endless: bool, factorise: bool) -> None:
         self.valid, self.terminal = model.valid(design), model.terminal(design)
         self.start, self.size, self.discount = model.start(design), len(self.terminal), discount
-        self.costs, self.expected = jax.linearize(
-            lambda future_values: model.action_values(design, future_values), jnp.zeros(self.size)
-        )
-        self.transitions, self.matrix = model.transitions(design), None
+        self.transitions, self.matrix = None, None
+        if (table := model.table(design)) is None:
+            self.costs, self.expected = jax.linearize(
+                partial(model.action_values, design), jnp.zeros(self.size)
+            )
+        else:
+            self.costs, self.transitions, self.expected = *table, table[1].expected
         self.factorise = factorise and self.transitions is not None
         if self.size <= DENSE_STATES:
             self.matrix = matrix = jax.vmap(self.expected, out_axes=-1)(jnp.eye(self.size))
             self.expected = lambda values: (matrix * values).sum(axis=-1)
-        elif self.transitions is not None:
-            self.expected = self.transitions.expected
         # 1 where values are relative, which needs every row to sum to 1.
         self.anchor: Any = 0.0
         if endless:
@@ -117,7 +119,7 @@ class Course:
             self.onward, self.inflow = rows.onward, rows.inflow
         else:
             self.onward = lambda values: state_values(self.shares, chain.expected(values))
-            self.inflow = lambda visits: jax.linear_transpose(self.onward, visits)(visits)[0]
+            self.inflow = lambda visits: jax.vjp(self.onward, visits)[1](visits)[0]
 
     def totals(self, per_step: Array, guess: Array, goal: Goal) -> tuple[Array, Array]:
         """Solve x = per_step + γ P x - gain, and say whether that stalled."""

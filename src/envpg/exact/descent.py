@@ -40,12 +40,21 @@ class Search(NamedTuple):
     guess: Guess
     age: Any  # the evaluations in this round
     troubled: Any  # whether `descent.trial` found a fault in the model, or stalled the sweeps
+    factorised: Any  # whether sweeps have been given up
 
     @staticmethod
-    def begin(unit: np.ndarray, first_step: float, lagrangian: Lagrangian, guess: Guess) -> "Search":
+    def begin(
+        unit: np.ndarray, first_step: float, lagrangian: Lagrangian, guess: Guess, factorised: Any
+    ) -> "Search":
         best = Standing(np.array(np.inf), np.zeros_like(lagrangian.multipliers), np.zeros_like(unit))
         return Search(
-            quasi_newton.begin(unit, first_step), lagrangian, best, guess, np.array(0), np.array(False)
+            quasi_newton.begin(unit, first_step),
+            lagrangian,
+            best,
+            guess,
+            np.array(0),
+            np.array(False),
+            np.array(factorised),
         )
 
 
@@ -87,7 +96,7 @@ def _evaluated(known: KnownProblem, search: Search, moves: Array) -> Search:
     descent, kept = quasi_newton.update(search.descent, cost, gradient, space.extent, _resolution(known))
     best = _either(kept, Standing(analysis.cost, excess, analysis.gradient), search.best)
     guess = _either(jnp.isfinite(analysis.cost), analysis.guess, search.guess)
-    onward = Search(descent, lagrangian, best, guess, search.age + 1, search.troubled)
+    onward = search._replace(descent=descent, best=best, guess=guess, age=search.age + 1)
     if limits.size:
         onward = _with_rounds(onward)
     # An infinite cost may only mark a bad corner of the box, so the search steps back from it.

@@ -112,9 +112,14 @@ class KnownProblem(NamedTuple):
             )
         return known
 
+    def factorising(self) -> "KnownProblem":
+        return self._replace(rules=self.rules._replace(factorise=True))
+
     def on_device(self) -> "KnownProblem":
         """For many calls, so that large tables are handed to JAX once."""
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf) if eqx.is_array(leaf) else leaf, self)
+        return jax.tree.map(
+            lambda leaf: jax.device_put(leaf, may_alias=True) if eqx.is_array(leaf) else leaf, self
+        )
 
     def shape(self, model: Model) -> tuple[int, int]:
         return jax.eval_shape(lambda: model.valid(self.space.decode(self.space.low))).shape

@@ -93,10 +93,10 @@ class ExactSearch:
         self.first_step = FIRST_STEP_OF_POINTS if has_points else FIRST_STEP
 
     def start(self, unit: Floats, seed: int) -> Search:
-        return self._begin(unit, self.cold)
+        return self._begin(unit, self.cold, False)
 
     def move(self, parent: Search, unit: Floats) -> Search:
-        return self._begin(unit, parent.guess)
+        return self._begin(unit, parent.guess, parent.factorised)
 
     def run(self, state: Search, effort: int, seed: int) -> Runner:
         state = self.descended(state, effort, self.space.smooth)
@@ -115,7 +115,7 @@ class ExactSearch:
         )
 
     def descended(self, state: Search, effort: int, moves: np.ndarray) -> Search:
-        known = self.known
+        known = self._known_to(state)
         with jax.enable_x64(True):
             while not state.descent.done:
                 state = jax.tree.map(np.asarray, descend(known, state, np.array(effort), moves))
@@ -124,7 +124,7 @@ class ExactSearch:
                 question = self._question(state, state.descent.trial)
                 if (harder := stronger(known, question)) is None:
                     raise no_optimum(known, question)
-                known, state = harder, state._replace(troubled=np.array(False))
+                known, state = harder, state._replace(troubled=np.array(False), factorised=np.array(True))
         return state
 
     def policy(self, runner: Runner) -> Policy:
@@ -134,13 +134,18 @@ class ExactSearch:
             return _policy(known, runner.unit, state.lagrangian, state.guess)
 
         with jax.enable_x64(True):
-            _, policy = answered(ask, self.known, self._question(state, runner.unit))
+            _, policy = answered(ask, self._known_to(state), self._question(state, runner.unit))
         if policy.dtype.kind == "i":
             return TablePolicy(policy.astype(int), timed=policy.ndim == 2)
         return table_policy(policy, NEGLIGIBLE_CHANCE)
 
-    def _begin(self, unit: Floats, guess: Guess) -> Search:
-        return Search.begin(unit, self.first_step, Lagrangian.begin(self.known.limits.size), guess)
+    def _known_to(self, state: Search) -> KnownProblem:
+        return self.known.factorising() if state.factorised else self.known
+
+    def _begin(self, unit: Floats, guess: Guess, factorised: Any) -> Search:
+        return Search.begin(
+            unit, self.first_step, Lagrangian.begin(self.known.limits.size), guess, factorised
+        )
 
     def _question(self, state: Search, unit: Any) -> Question:
         return Question(self.space.numbers(unit), prices=state.lagrangian.multipliers, guess=state.guess)

@@ -74,8 +74,8 @@ def settle(step: Linear, constant: Array, guess: Array, goal: Goal) -> tuple[Arr
 
 
 def _swept(step: Linear, constant: Array, x: Array, sweeps: int) -> Array:
-    # Two sweeps to a turn let XLA alternate between two buffers, where one would be copied each time.
-    return jax.lax.fori_loop(0, sweeps, lambda _, x: constant + step(x), x, unroll=2)
+    # Never unrolled: XLA would fuse one sweep into the next, and repeat it for every outcome.
+    return jax.lax.fori_loop(0, sweeps, lambda _, x: constant + step(x), x)
 
 
 def _run(step: Linear, runs: _Runs) -> _Runs:

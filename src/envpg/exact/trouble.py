@@ -56,7 +56,7 @@ def stronger(known: KnownProblem, question: Question) -> KnownProblem | None:
             f"{at}, the values did not settle, since the chain mixes too slowly for sweeps or has several "
             "recurrent classes: give the model as Tables, which can be factorised, or lower the discount"
         )
-    return known._replace(rules=known.rules._replace(factorise=True)) if stalled else None
+    return known.factorising() if stalled else None
 
 
 def no_optimum(known: KnownProblem, question: Question) -> SolveError:

@@ -9,6 +9,7 @@ import numpy as np
 from envpg.core.external import NOT_FINITE, Orders, SimulatorFault, Task
 from envpg.errors import users_line
 from envpg.gym.copy import BadStep, Blueprint, Copy
+from envpg.parcels import ignore_interrupts
 
 
 class LocalPool:
@@ -56,7 +57,9 @@ class WorkerPool:
         from loky import ProcessPoolExecutor
 
         self.layout = task.layout
-        self.workers = [ProcessPoolExecutor(1) for _ in range(min(workers, copies))]
+        self.workers = [
+            ProcessPoolExecutor(1, initializer=ignore_interrupts) for _ in range(min(workers, copies))
+        ]
         share = -(-copies // len(self.workers))
         try:
             for opening in [worker.submit(_open, blueprint, share, task) for worker in self.workers]:

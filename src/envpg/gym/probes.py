@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -79,7 +80,8 @@ class Inspection:
                         "fault", f"{wrapper.__name__} {harm}", "Remove it: envpg does that work itself"
                     )
             # Some attributes only come into being at the first reset.
-            other.env.reset(seed=0)
+            with suppress(Exception):  # It may need a design first. Any other fault shows in the replays.
+                other.env.reset(seed=0)
             known = [set(dir(layer)) for layer in layers(other.env)]
             one.apply(self.first)
             for layer, names in zip(layers(one.env), known, strict=True):

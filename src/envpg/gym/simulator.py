@@ -38,6 +38,7 @@ class GymSimulator(ExternalSimulator):
             raise InputError(f"workers must be a whole number, 0 or more, got {workers!r}")
         self.blueprint, self.workers = Blueprint(make, apply), int(workers)
         self.rare_effects = rare_effects
+        self._check: Check | None = None  # set only on the copy that `inspected` returns
 
     @cached_property
     def spaces(self) -> tuple[Space, Space]:
@@ -50,7 +51,9 @@ class GymSimulator(ExternalSimulator):
         return LocalPool(self.blueprint, copies, task)
 
     def inspected(self, parameters: Mapping[str, Real], objective: Objective) -> tuple["GymSimulator", Check]:
+        if self._check is not None:
+            return self, self._check
         inspection = Inspection(self.blueprint, parameters, objective)
         check, safe = inspection.run(self.rare_effects), copy(self)
-        safe.blueprint = inspection.replay.blueprint
+        safe.blueprint, safe._check = inspection.replay.blueprint, check
         return safe, check

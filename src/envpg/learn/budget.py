@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from envpg.errors import InputError
 from envpg.learn.iteration import Recipe
 from envpg.learn.ppo import PPO
 from envpg.learn.rollouts import Shape
@@ -17,13 +18,14 @@ _NEIGHBOUR = Annealing(Knobs(0.06, 0.03, 0.015, 6e-3), Knobs(0.015, 0.015, 0.003
 LEADERS = 2
 NEIGHBOUR_HEATS, NEIGHBOURS = 6, 4
 # Under a bound on an expected cost, the end of a run is a few trials, each after a little more training.
-TRIALS, TRIAL_SHARE, RETRAINING_SHARE = 4, 0.035, 0.035
+TRIALS, TRIAL_SHARE, RETRAINING_SHARE = 8, 0.02, 0.015
 
 
 class Effort(NamedTuple):
     stretch: Stretch
     scoring: int = 0  # steps for judging the greedy policy afterwards
     trial: bool = False  # whether those are enough to vouch that it meets the bounds on expected costs
+    alone: bool = False  # whether no other candidate runs between this stretch and the next
 
 
 def descent(recipe: Recipe) -> Annealing:
@@ -42,12 +44,27 @@ def descent(recipe: Recipe) -> Annealing:
         Knobs(0.2, first_spread, 0.03, 1e-2),
         Knobs(0.01, last_spread, 1e-3, last_rate),
         warm_up=0.05,
-        phase_in=0.0 if recipe.shape.mirrored else 0.4,
+        phase_in=0.0 if recipe.shape.mirrored else 0.6,
     )
 
 
 def single_heats(steps: int, shape: Shape, annealing: Annealing) -> list[Heat]:
-    return lone_heats(map(Effort, Stretch(annealing, steps // shape.steps).split()))
+    return lone_heats(Effort(part, alone=True) for part in Stretch(annealing, steps // shape.steps).split())
+
+
+def population_heats(steps: int, shape: Shape, annealing: Annealing, starts: int, episode: int) -> list[Heat]:
+    """Whole runs from several starts, of `steps` each, and a final between them.
+
+    Candidates that take turns on one set of lanes begin new episodes in each part, so the parts are few.
+    """
+    scoring = max(steps // 20, 4 * episode)
+    iterations = (steps - scoring) // shape.steps
+    if iterations < 10:
+        raise InputError(f"steps are too few to share between {starts} starts")
+    parts = min(20, max(1, iterations * shape.length // (5 * (episode or 200))))
+    *early, last = Stretch(annealing, iterations).split(parts)
+    heats = lone_heats([*map(Effort, early), Effort(last, scoring)], starts)
+    return [*heats[:-1], heats[-1]._replace(legs=(heats[-1].legs[0]._replace(survivors=1),))]
 
 
 def trial_heats(steps: int, shape: Shape, annealing: Annealing, least_scoring: int) -> tuple[list[Heat], int]:
@@ -60,9 +77,12 @@ def trial_heats(steps: int, shape: Shape, annealing: Annealing, least_scoring: i
         max(int(TRIAL_SHARE * steps), least_scoring),
         int(RETRAINING_SHARE * steps) // shape.steps,
     )
-    steady = Annealing(annealing.last, annealing.last)
+    calm = annealing.last._replace(network_rate=annealing.last.network_rate / 10)
+    steady = Annealing(calm, calm)
     efforts = [
-        Effort(Stretch(steady, max(1, iterations * bool(n)), end=0.05 * bool(n)), scoring, True)
+        Effort(
+            Stretch(steady, max(1, iterations * bool(n)), end=0.02 * bool(n)), scoring, trial=True, alone=True
+        )
         for n in range(TRIALS)
     ]
     heats = [Heat((Leg(effort, 1),)) for effort in efforts]
@@ -76,14 +96,14 @@ def discrete_heats(steps: int, shape: Shape, annealing: Annealing, least_scoring
         stretch = Stretch(annealing, max(1, int(training * steps) // shape.steps), begin)
         return Leg(Effort(stretch, max(int(scoring * steps), least_scoring) if scoring else 0), survivors)
 
-    opening = Heat((leg(annealing, 0.2, 0, 1),), starts=1)
+    opening = single_heats(max(steps // 5, shape.steps), shape, annealing)
     first, second = leg(_NEIGHBOUR, 0.009, 0.004, 2), leg(_NEIGHBOUR, 0.005, 0.009, LEADERS, begin=0.6)
     ending = [
         Heat((leg(annealing, 0.025, 0.03, 1, begin=0.6),)),
         Heat((leg(annealing, 0.04, 0, 1, begin=0.7),)),
     ]
     plans = (
-        [opening, *[Heat((first, second), neighbours=NEIGHBOURS)] * count, *ending]
+        [*opening, *[Heat((first, second), neighbours=NEIGHBOURS)] * count, *ending]
         for count in range(NEIGHBOUR_HEATS, 0, -1)
     )
     return next((heats for heats in plans if _cost(heats, shape) <= steps), [])

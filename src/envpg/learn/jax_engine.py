@@ -8,6 +8,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from envpg.core.constraints import Limits, selected
@@ -15,7 +16,7 @@ from envpg.core.findings import PER_EPISODE, Check, Finding, idle_findings
 from envpg.core.problem import Problem
 from envpg.core.sampling import new_key
 from envpg.core.simulator import Simulator, Step
-from envpg.core.snapshot import Snapshot
+from envpg.core.snapshot import Snapshot, fingerprint
 from envpg.core.space import Design, DesignSpace
 from envpg.errors import InputError
 from envpg.learn.actions import Choices, actions_of, blank_action
@@ -111,10 +112,25 @@ class JaxEngine(eqx.Module):
             self.start_varies and not senses.count,
             self._observe.reads((state, self._marks(self.perturbed))),
         )
-        if at_reset or in_view:
-            note = Finding("note", f"{'reset' if at_reset else 'observe'} uses the design", PER_EPISODE)
-            return Check((*findings, note), "episode")
+        reasons = {
+            "reset uses the design": at_reset,
+            "observe uses the design": in_view,
+            "observe hides part of the state": self._hides_state(),
+        }
+        for reason in filter(reasons.get, reasons):
+            return Check((*findings, Finding("note", reason, PER_EPISODE)), "episode")
         return Check(tuple(findings))
+
+    def _hides_state(self) -> bool:
+        """Whether it surely does. A critic would then credit what it sees with what it cannot."""
+        leaves, structure = jax.tree.flatten(self.state)
+        seen = [
+            self._observe.reads((jax.tree.unflatten(structure, marks), self._marks(())))
+            for marks in np.eye(len(leaves), dtype=bool)
+        ]
+        return not all(seen) or sum(leaf.size for leaf in jax.tree.leaves(self._observe.results)) < sum(
+            leaf.size for leaf in leaves
+        )
 
 
 def select(where: Array, chosen: Any, other: Any) -> Any:
@@ -134,7 +150,7 @@ def _check_signatures(simulator: Simulator) -> None:
 def _pure(name: str, method: Callable[..., Any], *examples: Any) -> Snapshot:
     """Python runs only while JAX traces, so its own random numbers or counters would be frozen."""
     snapshot, again = (Snapshot(method, *examples) for _ in range(2))
-    if not snapshot.repeats(again):
+    if fingerprint(snapshot) != fingerprint(again):
         raise InputError(
             f"{name} differs from one call to the next: draw random numbers from `key` with "
             "jax.random, and keep all that changes in the state"

@@ -59,7 +59,11 @@ class Learner:
         return self._begin(parent.agent, parent.pricing, unit)
 
     def run(self, state: Training, effort: Effort, seed: int) -> Runner:
+        if not effort.alone:  # What the lanes hold must not depend on who ran there last.
+            self._on_lanes = None
         state, report = self.train(state, effort.stretch, seed)
+        if not effort.alone:
+            self._on_lanes = None
         runner = Runner(
             state,
             unit=self._allowed(np.asarray(state.walk.unit, float)),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from envpg.core.findings import Perturb
@@ -23,13 +24,15 @@ from envpg.limits import check_whole
 from envpg.search.annealing import Knobs
 
 CLIP = 0.2
-TRACE_DECAY = 0.8
+TRACE_DECAY = float(__import__("os").environ.get("TD", 0.8))
 FIRST_SPREAD = 0.5  # of raw actions
 # PPO's shares of the annealed knobs. It takes many more steps on each batch than Algorithm 1.
 ACTOR_RATE, CRITIC_RATE, ENTROPY_WEIGHT = 0.15, 0.3, 0.1
 # The actor's step is adapted until a batch moves the policy by this KL divergence per unit of rate.
 MOVEMENT = 2.0
 ITERATIONS = 350
+# One batch can tip a policy over, so the actor is averaged at this rate.
+AVERAGING = 0.08
 
 
 def spread_limits(temperature: Array) -> tuple[Array, Array]:
@@ -37,7 +40,7 @@ def spread_limits(temperature: Array) -> tuple[Array, Array]:
 
     Left alone it collapses before the best way to act has been found.
     """
-    return jnp.minimum(1.0, (temperature / 0.07) ** 2), jnp.minimum(1.0, 20 * temperature)
+    return jnp.minimum(1.0, (temperature / 0.04) ** 2), jnp.minimum(1.0, 20 * temperature)
 
 
 def advantages(errors: Array, ended: Array, decay: Array) -> Array:
@@ -75,8 +78,11 @@ class PPO:
             raise InputError(f"greedy_share must lie between 0 and 0.5, got {self.greedy_share}")
 
     def shape(self, world: World, steps: int, mirrored: bool, perturb: Perturb) -> Shape:
-        """A few hundred iterations whatever the budget, since the design moves once in each."""
-        power = int(np.clip(np.log2(steps / ITERATIONS), 7, 13))
+        """A few hundred iterations whatever the budget, since the design moves once in each.
+
+        Prices that follow the design need more.
+        """
+        power = int(np.clip(np.log2(steps / (ITERATIONS * (4 if world.limits.expected else 1))), 7, 13))
         lanes = self.lanes or 2 ** ((power + 1) // 2)
         share = self.greedy_share
         if share is None:
@@ -100,6 +106,7 @@ class PPO:
             Learning.begin(new_network(world, self.width, 1, rng)),
             Scales.unknown(world),
             np.ones((), np.float32),
+            actor.network,
         )
 
     def sharpness(self, agent: "_Agent", knobs: Knobs) -> Any:
@@ -126,10 +133,7 @@ class _Agent(NamedTuple):
     critic: Learning
     scales: Scales
     pace: Any  # a factor on the actor's step
-
-    @property
-    def policy_network(self) -> Network:
-        return self.actor.parameters.network
+    policy_network: Network  # the running average of the actor's, which is what is returned
 
 
 def _standard_values(critic: Network, inputs: Array) -> Array:
@@ -163,7 +167,7 @@ class _Outlook:
         return self.values(views), jnp.zeros((len(actions), self.situation.unit.size))
 
     def improved(self, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
-        (actor, critic, old_scales, pace), (world, unit, knobs, shape) = self.agent, self.situation
+        (actor, critic, old_scales, pace, average), (world, unit, knobs, shape) = self.agent, self.situation
         noisy = np.s_[:, : self.fitted_lanes]
         views, actions = merged(rows_of((batch.views, batch.actions), noisy))
         values = self.values(views)
@@ -195,7 +199,8 @@ class _Outlook:
         ).mean() / 2
         pace *= ((MOVEMENT * knobs.network_rate / (moved + 1e-20)) ** 0.25).clip(0.5, 1.2)
         actor = actor._replace(parameters=actor.parameters.within(*spread_limits(knobs.temperature)))
-        return _Agent(actor, critic, scales, pace.clip(0.01, 2.0))
+        average = optax.incremental_update(actor.parameters.network, average, AVERAGING)
+        return _Agent(actor, critic, scales, pace.clip(0.01, 2.0), average)
 
     def _minibatches(self, key: PRNGKeyArray, rows: int) -> Array:
         """Each epoch's rows, shuffled once and then dealt from a random offset: sorting is slow in XLA."""

@@ -19,7 +19,7 @@ from envpg.learn.world import World
 TRAVEL, FASTEST = 60.0, 0.1
 STIFFNESS = 2.0
 LOWEST_LEVEL, HIGHEST_LEVEL, LARGEST_EXCESS = -8.0, 16.0, 1.5
-FIRST_AIM, AIM_RATE = -0.02, 0.8
+FIRST_AIM, AIM_RATE = -0.02, 0.5
 SMOOTHING = 0.2
 # A design this many of its steps outside a bound is pushed back with the gradient's whole size.
 WALL_STEPS, THINNEST_WALL = 3.0, 0.003

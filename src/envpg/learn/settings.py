@@ -9,13 +9,20 @@ from envpg.core.problem import Problem
 from envpg.errors import InputError
 from envpg.learn.actions import Choices
 from envpg.learn.actor_critic import ActorCritic
-from envpg.learn.budget import descent, discrete_heats, racing_heats, single_heats, trial_heats
+from envpg.learn.budget import (
+    descent,
+    discrete_heats,
+    population_heats,
+    racing_heats,
+    single_heats,
+    trial_heats,
+)
 from envpg.learn.episodes import longest_episode
 from envpg.learn.estimators import ESTIMATORS, EstimatorName
 from envpg.learn.iteration import Recipe
 from envpg.learn.ppo import PPO
 from envpg.learn.world import World
-from envpg.limits import MIN_STEPS
+from envpg.limits import MIN_STEPS, check_whole
 from envpg.search.annealing import PAPER_ANNEALING, Annealing
 from envpg.search.moves import combinations
 from envpg.search.race import Heat
@@ -36,8 +43,10 @@ class Learn:
     mirrored: bool = True  # take each step twice with opposite perturbations, where a state can be copied
     score_term: bool = False  # count the actor's dependence on the design, as equation (14) does
     annealing: Annealing | None = None  # of a run from one start
+    starts: int = 1  # learners that share the steps, of which the best is returned
 
     def __post_init__(self) -> None:
+        check_whole("starts", self.starts, 1)
         if self.estimator not in ESTIMATORS:
             raise InputError(f"estimator must be one of {list(ESTIMATORS)}, got {self.estimator!r}")
         if self.search and self.annealing:
@@ -55,7 +64,7 @@ class Learn:
     def default_steps(self, problem: Problem) -> int:
         if self.searches(problem):
             return 25_000_000 if self.search or _has_points(problem) else 5_000_000
-        return (
+        return self.starts * (
             3_000_000
             if problem.expected_constraints
             else 2_000_000
@@ -70,7 +79,10 @@ class Learn:
         short = world.reach <= SHORT or (
             world.reach == float("inf") and world.engine.copyable and not world.average
         )
-        algorithm = self.algorithm or (ActorCritic() if one_choice and short else PPO())
+        # Algorithm 1's actor leaps to the best action, so it cannot hold the odds that a constraint may need.
+        algorithm = self.algorithm or (
+            ActorCritic() if one_choice and short and not world.limits.expected else PPO()
+        )
         if isinstance(algorithm, ActorCritic) and not one_choice:
             raise InputError('Algorithm 1 needs Discrete actions: use method="learn", which picks PPO')
         if isinstance(algorithm, PPO) and (self.estimator == "slope" or self.score_term):
@@ -99,6 +111,14 @@ class Learn:
                     "steps are too few to test a bound on an expected cost: raise them at least fourfold"
                 )
             steps -= kept
+        if self.starts > 1:
+            if self.searches(problem):
+                raise InputError("This problem is searched, which chooses its own starts: leave starts out")
+            recipe = self.recipe(world, safe, steps // self.starts)
+            annealing = self.annealing or descent(recipe)
+            return recipe, population_heats(
+                steps // self.starts, recipe.shape, annealing, self.starts, episode
+            ) + trials
         if self.searches(problem):
             raced, heats = self._race(problem, world, safe, steps, episode)
             if heats:  # Its batches are no larger, so the trials still fit.

@@ -27,7 +27,7 @@ def save_figure(plans: list[Plan], path: Path) -> None:
         draw_plan(axes[letter], plan)
         axes[letter].set_title(f"({name}) {title}, κ = {reliability:g}: cost {plan.cost:.2f}")
     _draw_gradient_norms(axes["E"], [plan for (method, _), plan in shown.items() if method == "paper"])
-    figure.legend(handles=legend_entries(), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(handles=legend_entries(plans[0]), loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(path, dpi=110)
 
 

@@ -1,31 +1,188 @@
 """The files of a relay run."""
 
+import csv
+import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from envpg.errors import SolveError
 from envpg.relay.picture import save_picture
-from envpg.relay.planner import Plan
+from envpg.relay.plan import LEFT_OUT, Plan, Routes
+from envpg.relay.site import Site
 from envpg.runs.folder import write_csv
 from envpg.runs.solution import write_solution
+
+SETTINGS = (
+    *("relays", "reliability", "sharpness", "hop_cost", "direct", "exponent", "backhaul_weight"),
+    *("access_range", "backhaul_range", "min_separation", "partial", "air_to_ground"),
+)
 
 
 def write_plan(plan: Plan, folder: Path) -> dict[str, Any]:
     """Write a plan's files into an existing folder, and return result.json's content."""
-    site, names = plan.site, plan.target_names
-    relays = zip(names, *plan.relays.T.tolist(), strict=False)
-    write_csv(folder / "relays.csv", ["id", "x", "y"], relays)
-    senders = [*map(as_text, site.users.ids), *names[:-1]]
-    targets = [names[target] for target in (*plan.user_targets, *plan.relay_targets)]
-    write_csv(folder / "routes.csv", ["from", "to"], zip(senders, targets, strict=True))
+    site, relays = plan.site, relay_rows(plan)
+    write_csv(folder / "relays.csv", relays[0], (row.values() for row in relays))
+    write_csv(
+        folder / "routes.csv",
+        ["from", "to", "length", "hops", "cost", "path"],
+        ((as_text(name), *rest) for name, *rest in _route_rows(plan)),
+    )
+    if not plan.served.all():
+        write_csv(folder / "left_out.csv", ["id", *site.frame.axes, "weight"], _left_out(plan))
+    if plan.solution.status == "solved" and (breaches := read_routes(site, folder).breaches()):
+        raise SolveError(f"The plan as written breaks a limit: {'; '.join(breaches.values())}")
+    _write_geojson(plan, relays, folder / "plan.geojson")
     save_picture(plan, folder / "plan.png")
-    settings = {name: getattr(site, name) for name in ("relays", "reliability", "sharpness", "hop_cost")}
-    details = {"users": len(site.users.ids), "base": np.asarray(site.base).tolist(), **settings}
-    return write_solution(plan.solution, folder, site=details)
+    return write_solution(plan.solution, folder, site=_stated(site), plan=_figures(plan, relays))
+
+
+def relay_rows(plan: Plan) -> list[dict[str, Any]]:
+    """A relay's load is the share of all messages whose intended path goes through it."""
+    site, weights = plan.site, plan.site.users.weights
+    columns = {
+        "id": plan.target_names,
+        **dict(zip(site.frame.axes, plan.relays.T.tolist(), strict=True)),
+        **({"altitude": plan.altitudes.tolist()} if site.air_to_ground else {}),
+        "fixed": [number >= site.relays for number in range(site.all_relays)],
+        "users": np.bincount(plan.user_targets[plan.served], minlength=site.all_relays).tolist(),
+        "load": (plan.carried(weights) / weights.sum()).tolist(),
+        "to": [plan.target_names[target] for target in plan.relay_targets],
+    }
+    return [{name: column[number] for name, column in columns.items()} for number in range(site.all_relays)]
+
+
+def read_routes(site: Site, folder: Path) -> Routes:
+    """What the files say, which is what will be flown."""
+
+    def rows(name: str) -> Iterator[dict[str, str]]:
+        with (folder / name).open(newline="", encoding="utf-8") as file:
+            yield from csv.DictReader(file)
+
+    relays = list(rows("relays.csv"))
+    names = [row["id"] for row in relays] + [f"base-{number + 1}" for number in range(len(site.bases))]
+    numbers = {name: number for number, name in enumerate(names)} | {"": LEFT_OUT}
+    targets = np.array([numbers[row["to"]] for row in rows("routes.csv")])
+    places = np.array([[row[axis] for axis in site.frame.axes] for row in relays], float)
+    altitudes = np.array([row.get("altitude", 0) for row in relays], float)
+    return Routes(site, places, altitudes, targets[-len(relays) :], targets[: -len(relays)])
 
 
 def as_text(name: str) -> str:
     """A user's name, marked so that a spreadsheet does not run it as a formula."""
     is_number = name[1:].replace(".", "", 1).isdecimal() and name[0] == "-"
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) and not is_number else name
+
+
+def _route_rows(plan: Plan) -> Iterator[tuple]:
+    """The users and then the relays, each with its first hop and the intended path from there."""
+    names = plan.target_names
+    paths = [" > ".join(names[target] for target in path) for path in plan.paths]
+    hops = [len(path) if path[-1] >= len(plan.relays) else None for path in plan.paths]
+    columns = (
+        (plan.user_targets, plan.relay_targets),
+        (plan.user_lengths, plan.relay_lengths),
+        (plan.user_costs, plan.relay_costs),
+    )
+    senders = [*plan.site.users.ids, *names]
+    for sender, target, length, cost in zip(
+        senders, *(np.concatenate(pair).tolist() for pair in columns), strict=False
+    ):
+        if target == LEFT_OUT:
+            yield sender, None, None, None, None, None
+        else:
+            yield sender, names[target], length, hops[target], cost if cost == cost else None, paths[target]
+
+
+def _left_out(plan: Plan) -> Iterator[tuple]:
+    users = plan.site.users
+    return (
+        (as_text(users.ids[row]), *users.positions[row].tolist(), users.weights[row])
+        for row in np.flatnonzero(~plan.served)
+    )
+
+
+def _write_geojson(plan: Plan, relays: list[dict[str, Any]], path: Path) -> None:
+    """A feature to a line, so that memory stays small."""
+    with path.open("w", encoding="utf-8") as file:
+        file.write('{"type": "FeatureCollection", "features": [')
+        encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False).encode
+        for number, (geometry, properties) in enumerate(_features(plan, relays)):
+            file.write(",\n" if number else "\n")
+            file.write(encode({"type": "Feature", "geometry": geometry, "properties": properties}))
+        file.write("\n]}\n")
+
+
+def _features(plan: Plan, relays: list[dict[str, Any]]) -> Iterator[tuple[dict, dict]]:
+    site, names, geographic = plan.site, plan.target_names, plan.site.users.geographic
+
+    def coordinates(places: np.ndarray) -> list[list[float]]:
+        turned = np.column_stack(
+            [np.where(places[:, 1] > 180, places[:, 1] - 360, places[:, 1]), places[:, 0]]
+        )
+        return (turned if geographic else places).tolist()
+
+    places = coordinates(plan.places)
+    for number, place in enumerate(places):
+        row = relays[number] if number < len(relays) else {"id": names[number]}
+        details = {
+            ("name" if key == "id" else key): value
+            for key, value in row.items()
+            if key not in site.frame.axes
+        }
+        yield (
+            {"type": "Point", "coordinates": place},
+            {"kind": "relay" if number < len(relays) else "base", **details},
+        )
+    for name, place, target, length in zip(
+        names, places, plan.relay_targets, plan.relay_lengths.tolist(), strict=False
+    ):
+        yield (
+            _line(place, places[target], geographic),
+            {"kind": "link", "name": name, "to": names[target], "length": length},
+        )
+    users = zip(
+        coordinates(site.users.positions), site.users.weights.tolist(), _route_rows(plan), strict=False
+    )
+    for place, weight, (name, target, length, hops, cost, _) in users:
+        details = {"name": name, "weight": weight, "to": target, "length": length, "hops": hops, "cost": cost}
+        yield {"type": "Point", "coordinates": place}, {"kind": "user", **details}
+
+
+def _line(start: list[float], end: list[float], geographic: bool) -> dict[str, Any]:
+    if not geographic or abs(end[0] - start[0]) <= 180:
+        return {"type": "LineString", "coordinates": [start, end]}
+    # RFC 7946 cuts a line at the 180th meridian, or else a map would draw it round the world.
+    side = 180.0 if start[0] > 0 else -180.0
+    latitude = start[1] + (end[1] - start[1]) * (side - start[0]) / (end[0] + 2 * side - start[0] or 1)
+    return {"type": "MultiLineString", "coordinates": [[start, [side, latitude]], [[-side, latitude], end]]}
+
+
+def _stated(site: Site) -> dict[str, Any]:
+    air = ("ceiling", "frequency", "metres") if site.air_to_ground else ()
+    return {
+        "users": len(site.users.ids),
+        "axes": list(site.frame.axes),
+        "bases": site.bases.tolist(),
+        "fixed": site.fixed_relays.tolist(),
+        "no_fly": site.no_fly is not None,
+        **{name: getattr(site, name) for name in (*SETTINGS, *air)},
+    }
+
+
+def _figures(plan: Plan, relays: list[dict[str, Any]]) -> dict[str, Any]:
+    weights = plan.site.users.weights
+    return {
+        "k_means_cost": plan.k_means_cost,
+        "saving": plan.saving,
+        "longest_link": plan.longest_link,
+        "unit": plan.site.frame.unit,
+        "left_out": int((~plan.served).sum()),
+        "served_share": float(weights[plan.served].sum() / weights.sum()),
+        "breaches": plan.breaches(),
+        "doubts": plan.site.doubts,
+        "decimals": plan.site.decimals,
+        "relays": relays,
+    }

@@ -1,8 +1,10 @@
 """The relay network of the paper's section V, as a Model and a Simulator.
 
-States are the relays, then the base, then the users. Action j aims a message at state j, so it is a
-relay or the base. Users cannot aim at the base.
+States are the new relays, the fixed ones, the bases and then the users. Action j aims a message at
+state j, so it is a relay or a base.
 """
+
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,40 +14,67 @@ from gymnasium.spaces import Discrete
 from jaxtyping import Array, PRNGKeyArray
 
 from envpg import Design, Model, Simulator, Step, draw
+from envpg.relay.radio import Radio, power, squared_distances
+
+
+class Reach(NamedTuple):
+    """Ranges, which bind intended hops and not slips.
+
+    A mask would make the cost jump where no gradient can see it. So the search pays a `price` for each
+    range's worth of excess length, and only the final routing is `strict`, at a design that is held still.
+    """
+
+    ranges: Any  # of access and of backhaul
+    price: Any
+    giving_up: Any  # the most that a user pays, where users may be left out; else infinite
+    strict: bool = False
 
 
 class RelayNetwork(Model):
     users: np.ndarray  # [user, axis]
     shares: np.ndarray  # [user], summing to 1
-    base: np.ndarray  # [axis]
-    relays: int
+    anchors: np.ndarray  # [target, axis]: the fixed relays, then the bases
+    relays: int  # new and fixed
+    bases: int
+    direct: bool
+    radio: Radio
+    metres: np.ndarray  # in a unit of length
     reliability: np.ndarray | None  # None where every hop succeeds, which saves most of the work
     sharpness: np.ndarray
-    hop_cost: np.ndarray
+    reach: Reach | None
 
     @property
     def states(self) -> int:
-        return self.relays + 1 + len(self.users)
+        return self.relays + self.bases + len(self.users)
 
     def action_values(self, step_design: Design, future_values: Array) -> Array:
         # Targets come first in these arrays, so that the long axis of senders is the contiguous one.
-        targets = self.targets(step_design)
+        targets, states = self.targets(step_design), jnp.arange(self.states)
         senders = jnp.concatenate([targets, self.users])
         squared = squared_distances(targets, senders)
-        landing = squared + self.hop_cost + future_values[: len(targets), None]
-        if self.reliability is None:
-            return landing.T
-        slipping = slip_means(-self.sharpness * squared, landing, self.valid(step_design).T)
-        return (self.reliability * landing + (1 - self.reliability) * slipping).T
+        values = self.hop_costs(targets, senders, states) + future_values[: len(targets), None]
+        if self.reliability is not None:
+            slipping = slip_means(-self.sharpness * squared, values, self.may_aim(states[:, None]).T)
+            values = self.reliability * values + (1 - self.reliability) * slipping
+        if self.reach is not None and not self.reach.strict:
+            values += self.fines(squared, states)
+            values = jnp.where(states < len(targets), values, jnp.minimum(values, self.reach.giving_up))
+        return values.T
 
     def start(self, design: Design) -> Array:
-        return jnp.concatenate([jnp.zeros(self.relays + 1), self.shares])
+        return jnp.concatenate([jnp.zeros(self.relays + self.bases), self.shares])
 
     def valid(self, design: Design) -> Array:
-        return self.may_aim(jnp.arange(self.states)[:, None])
+        states = jnp.arange(self.states)
+        allowed = self.may_aim(states[:, None])
+        if self.reach is None or not self.reach.strict:
+            return allowed
+        targets = self.targets(design)
+        squared = squared_distances(targets, jnp.concatenate([targets, self.users]))
+        return allowed & ((squared <= self._ranges(states) ** 2) | self.terminal(design)).T
 
     def terminal(self, design: Design) -> Array:
-        return jnp.arange(self.states) == self.relays
+        return self.is_base(jnp.arange(self.states))
 
     def simulator(self, design: Design) -> Simulator:
         return RelaySimulator(self)
@@ -53,15 +82,36 @@ class RelayNetwork(Model):
     def interior(self) -> "RelayNetwork":
         return eqx.tree_at(lambda net: (net.users, net.shares), self, (self.users[:0], self.shares[:0]))
 
-    def first_policy(self) -> Array:
+    def first_policy(self) -> Array | None:
+        if self.reach is not None and self.reach.strict:
+            return None
         return jnp.where(jnp.arange(self.states) < self.relays, self.relays, 0)
 
     def targets(self, design: Design) -> Array:
-        return jnp.concatenate([design["relays"], self.base[None]])
+        placed = design.get("relays", jnp.zeros((0, 2)))
+        if self.radio.terrain is not None:
+            placed = jnp.column_stack([placed, design.get("altitudes", jnp.zeros(0)) / self.metres])
+        return jnp.concatenate([placed, self.anchors])
+
+    def is_base(self, state: Array) -> Array:
+        return (self.relays <= state) & (state < self.relays + self.bases)
 
     def may_aim(self, sender: Array) -> Array:
-        target = jnp.arange(self.relays + 1)
-        return target != jnp.minimum(sender, self.relays)
+        target = jnp.arange(self.relays + self.bases)
+        return (target != sender) & ((target < self.relays) | (sender < self.relays) | self.direct)
+
+    def hop_costs(self, targets: Array, senders: Array, states: Array) -> Array:
+        return self.radio.costs(
+            targets, senders, jnp.arange(len(targets)) < self.relays, states < self.relays
+        )
+
+    def fines(self, squared: Array, states: Array) -> Array:
+        assert self.reach is not None
+        return self.reach.price * (power(squared, 0.5) / self._ranges(states) - 1).clip(0)
+
+    def _ranges(self, states: Array) -> Array:
+        assert self.reach is not None
+        return jnp.where(states < self.relays, self.reach.ranges[1], self.reach.ranges[0])
 
 
 class RelaySimulator(eqx.Module, Simulator):
@@ -69,26 +119,30 @@ class RelaySimulator(eqx.Module, Simulator):
 
     @property
     def action_space(self) -> Discrete:  # type: ignore[override]
-        return Discrete(self.network.relays + 1)
+        return Discrete(self.network.relays + self.network.bases)
 
     @property
     def observation_space(self) -> Discrete:  # type: ignore[override]
         return Discrete(self.network.states)
 
     def reset(self, design: Design, key: PRNGKeyArray) -> Array:
-        return self.network.relays + 1 + draw(key, self.network.shares)
+        return self.network.relays + self.network.bases + draw(key, self.network.shares)
 
     def step(self, state: Array, action: Array, design: Design, key: PRNGKeyArray) -> Step:
         network, landed = self.network, action
         targets = network.targets(design)
-        squared = squared_distances(targets, self._position(state, targets)[None])[:, 0]
+        sender = self._position(state, targets)[None]
+        squared = squared_distances(targets, sender)[:, 0]
         if network.reliability is not None:
             success_key, slip_key = jax.random.split(key)
             others = network.may_aim(state) & (jnp.arange(len(targets)) != action)
             slips = others.any() & (jax.random.uniform(success_key) >= network.reliability)
             slip = draw(slip_key, jax.nn.softmax(-network.sharpness * squared, where=others))
             landed = jnp.where(slips, slip, action)
-        return Step(landed, squared[landed] + network.hop_cost, landed == network.relays)
+        cost = network.hop_costs(targets, sender, state[None])[landed, 0]
+        if network.reach is not None:
+            cost += network.fines(squared[action], state)
+        return Step(landed, cost, network.is_base(landed))
 
     def valid_actions(self, observation: Array, design: Design) -> Array:
         return self.network.may_aim(observation)
@@ -104,11 +158,6 @@ class RelaySimulator(eqx.Module, Simulator):
     def _position(self, state: Array, targets: Array) -> Array:
         user = jnp.asarray(self.network.users)[jnp.maximum(state - len(targets), 0)]
         return jnp.where(state < len(targets), targets[jnp.minimum(state, len(targets) - 1)], user)
-
-
-def squared_distances(targets: Array, senders: Array) -> Array:
-    """[target, sender]"""
-    return (targets[:, :1] - senders[:, 0]) ** 2 + (targets[:, 1:] - senders[:, 1]) ** 2
 
 
 def slip_means(logits: Array, outcomes: Array, valid: Array) -> Array:

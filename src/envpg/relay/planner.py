@@ -1,82 +1,119 @@
-"""From a site to a plan."""
+"""From a site to a plan: search on a summary of the users, polish on all of them, and route."""
 
-from dataclasses import dataclass, replace
+import time
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from envpg import Points, Problem, Solution, UntilTerminal, solve
-from envpg.relay.network import RelayNetwork
+from envpg import Design, Exact, History, InputError, Problem, Solution, solve
+from envpg.relay.clusters import Crowd
+from envpg.relay.plan import Plan
+from envpg.relay.problem import Field
+from envpg.relay.routing import best_routes, finished_plan
 from envpg.relay.site import Site
 
-# Relays may stand this share of the site's size outside it, which can steer slips.
-MARGIN = 0.05
-
-
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """Targets are numbered like the relays, from 0, and the base comes last."""
-
-    site: Site
-    solution: Solution  # in the site's own coordinates
-
-    @property
-    def cost(self) -> float:
-        """The mean cost of delivering one message."""
-        return self.solution.cost
-
-    @property
-    def relays(self) -> np.ndarray:
-        return self.solution.design["relays"]
-
-    @property
-    def target_names(self) -> list[str]:
-        return [*(f"relay-{number + 1}" for number in range(self.site.relays)), "base-1"]
-
-    @property
-    def relay_targets(self) -> np.ndarray:
-        return self.solution.policy(np.arange(self.site.relays))
-
-    @property
-    def user_targets(self) -> np.ndarray:
-        return self.solution.policy(self.site.relays + 1 + np.arange(len(self.site.users.ids)))
+# The summary has this many points for each relay, and at least the second figure.
+SUMMARY, LEAST_SUMMARY = 30, 700
+# The price of excess length while searching, and as it then rises, in typical costs for a range's worth.
+FIRMNESS = 4.0, 100.0, 10_000.0
+# Moves for each relay. Slips leave cliffs whose edges take many more to find, and so do limits.
+MOVES, MOVES_WITH_SLIPS = 48, 384
+# The most that moves times links may come to, on the summary and then on all users.
+SEARCH_WORK, POLISH_WORK = 25_000_000, 3_000_000
+LOCAL = Exact(starts=1, moves=0)
 
 
 def plan_relays(site: Site, method: Any = None, *, start: ArrayLike | None = None, **options: Any) -> Plan:
     """Place the relays and route every message. `method` and `options` are those of `envpg.solve`."""
-    solution = solve(relay_problem(site, start), method, **options)
-    history = replace(solution.history, design={"relays": solution.history.design["relays"] + origin(site)})
-    design = {"relays": solution.design["relays"] + origin(site)}
-    return Plan(site, replace(solution, design=design, history=history))
+    began, field, rng = time.perf_counter(), Field(site), np.random.default_rng(0)
+    summary = field.crowd.summary(max(SUMMARY * site.relays, LEAST_SUMMARY), rng)
+    k_means = {"relays": field.crowd.k_means(site.relays, summary, rng)} if site.relays else {}
+    if k_means and site.air_to_ground:
+        k_means["altitudes"] = np.full(site.relays, float(site.ceiling))
+    given = {} if start is None else {"relays": site.frame.to_plane(start)}
+
+    stages = _Stages(field, options)
+    if method in (None, "exact") or isinstance(method, Exact):
+        first = k_means and k_means | {"relays": field.allowed(k_means["relays"])}
+        stages.search(summary, first | given, method if isinstance(method, Exact) else None)
+    elif site.partial:
+        raise InputError("Leaving users out needs the exact method")
+    else:
+        stages.solve(field.placing(field.crowd, site.points, FIRMNESS[0], given), method)
+
+    rival = best_routes(field, k_means, limited=False).cost
+    return finished_plan(field, stages.joined(time.perf_counter() - began), rival)
 
 
-def origin(site: Site) -> np.ndarray:
-    """The middle of the site. Measured from there, far-off coordinates survive float32."""
-    return site.corners.mean(axis=0)
+class _Stages:
+    """The solves that a plan takes, each from the design of the one before."""
 
+    def __init__(self, field: Field, options: dict[str, Any]) -> None:
+        self.field, self.options, self.solutions = field, options, list[Solution]()
 
-def relay_problem(site: Site, start: ArrayLike | None = None) -> Problem:
-    """The site as an ordinary problem, whose design "relays" is measured from `origin(site)`."""
-    centre = origin(site)
-    weights = site.users.weights / site.users.weights.max()
-    network = RelayNetwork(
-        users=site.users.positions - centre,
-        shares=weights / weights.sum(),
-        base=np.asarray(site.base) - centre,
-        relays=int(site.relays),
-        reliability=np.array(site.reliability, float) if site.reliability < 1 else None,
-        sharpness=np.array(site.sharpness, float),
-        hop_cost=np.array(site.hop_cost, float),
-    )
-    totals = np.cumsum(network.shares)
+    @property
+    def design(self) -> Design:
+        return self.solutions[-1].design
 
-    def on_the_way(rng: np.random.Generator) -> np.ndarray:
-        user = network.users[np.searchsorted(totals, rng.random() * totals[-1])]
-        return user + rng.random() * (network.base - user)
+    @property
+    def stopped(self) -> bool:
+        return any(solution.status == "interrupted" for solution in self.solutions)
 
-    low, high = site.corners - centre
-    margin = MARGIN * site.span
-    start = None if start is None else np.asarray(start) - centre
-    relays = Points(site.relays, low - margin, high + margin, start, proposal=on_the_way)
-    return Problem({"relays": relays}, network, UntilTerminal())
+    def solve(self, problem: Problem, method: Any) -> bool:
+        """Whether it met its constraints."""
+        if not self.stopped:
+            options = dict(self.options)
+            if options.get("checkpoints"):
+                options["checkpoints"] = Path(options["checkpoints"]) / f"stage-{len(self.solutions) + 1}"
+            self.solutions.append(solve(problem, method, **options))
+        return self.solutions[-1].status == "solved"
+
+    def search(self, summary: Crowd, start: Design, settings: Exact | None) -> None:
+        field, site = self.field, self.field.site
+        everyone, outline = (
+            field.crowd,
+            field.crowd.outline(len(summary.points)) if site.access_range else summary.points,
+        )
+        thorough = settings or self._effort(len(summary.points), SEARCH_WORK)
+        met = self.solve(field.placing(summary, outline, FIRMNESS[0], start), thorough)
+        if met and len(summary.points) < len(everyone.points):
+            brief = LOCAL if settings else replace(self._effort(len(everyone.points), POLISH_WORK), starts=1)
+            met = self.solve(field.placing(everyone, site.points, FIRMNESS[0], self.design), brief)
+        if not met and site.has_ranges and site.relays:
+            # Seeking the shortest ranges that would do is also the surest way to a plan within those given.
+            self.solve(field.placing(summary, outline, 0, self.design, elastic=True), thorough)
+            self.solve(field.placing(summary, site.points, 0, self.design, elastic=True), LOCAL)
+            met = self.design.get("easing", 1) < 1 + 1e-6
+        if met and site.has_ranges:
+            for firmness in FIRMNESS[1:]:
+                self.solve(field.placing(everyone, site.points, firmness, self.design), LOCAL)
+
+    def joined(self, seconds: float) -> Solution:
+        """The last stage that met its constraints, with the history of all."""
+        solutions = self.solutions
+        sound = [s for s in solutions if s.status == "solved" and s.design.get("easing", 1) < 1 + 1e-6]
+        last = (
+            sound[-1]
+            if sound and solutions[-1].status.startswith("infeasible") and "easing" not in self.design
+            else solutions[-1]
+        )
+        histories = [solution.history for solution in solutions if "easing" not in solution.design]
+        names = [name for name in last.design if name != "easing"]
+        history = History.joined(histories)
+        status = "interrupted" if self.stopped else last.status
+        design, gradient = ({name: values[name] for name in names} for values in (last.design, last.gradient))
+        return replace(
+            last, design=design, gradient=gradient, history=history, status=status, seconds=seconds
+        )
+
+    def _effort(self, users: int, work: int) -> Exact:
+        site = self.field.site
+        wanted = (MOVES if site.reliability == 1 else MOVES_WITH_SLIPS) * site.relays
+        links = (
+            (users + site.all_relays**2) * (site.all_relays + len(site.bases)) * (3 if site.has_limits else 1)
+        )
+        moves = min(wanted, work // links)
+        return Exact(starts=int(np.clip(moves // 8, 2, 32)), moves=moves)

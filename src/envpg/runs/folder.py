@@ -2,16 +2,94 @@
 
 import csv
 import json
+import os
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO, Any
 
 from envpg.errors import InputError
 
 # Its presence marks a whole run, so it is the first file to go and the last to arrive.
 RESULT = "result.json"
-SOLUTION_FILES = RESULT, "policy.npz", "history.npz"
+SOLUTION_FILES = RESULT, "policy.npz", "history.npz", "report.html"
+# This folder exists while a run is unfinished. Its first file says what was asked for.
+CHECKPOINTS, JOB = "checkpoints", "job.json"
+_DRAFT = ".draft-"
+
+
+@contextmanager
+def claimed(
+    folder: Path,
+    names: Iterable[str],
+    force: bool,
+    write_job: Callable[[Path], None],
+    inputs: Iterable[Path] = (),
+) -> Iterator[None]:
+    """Begin a run that can be resumed. Bad input within the block leaves the folder as it was."""
+    checkpoints, former = folder / CHECKPOINTS, folder / f".former-{CHECKPOINTS}"
+    with _writable(folder):
+        if checkpoints.exists() and not (checkpoints / JOB).exists():
+            raise InputError(f"{checkpoints} is not envpg's: choose another folder")
+        if checkpoints.exists() and not force:
+            raise InputError(
+                f"{folder} holds an unfinished run: resume it, or replace it with "
+                "--force (force=True in Python)"
+            )
+        _refuse_clashes([folder / name for name in names], force, inputs)
+        created = not folder.exists()
+        draft = _new_draft(folder)
+        write_job(draft)
+        if checkpoints.exists():
+            shutil.rmtree(former, ignore_errors=True)
+            checkpoints.rename(former)
+        draft.rename(checkpoints)
+    try:
+        yield
+    except InputError:
+        if not any(checkpoints.rglob("state-*")) and not any(checkpoints.glob("done-*")):
+            shutil.rmtree(checkpoints, ignore_errors=True)
+            if former.exists():
+                former.rename(checkpoints)
+            elif created and not any(folder.iterdir()):
+                folder.rmdir()
+        raise
+    finally:
+        shutil.rmtree(former, ignore_errors=True)
+
+
+def read_job(folder: Path) -> dict[str, Any] | None:
+    """What the unfinished run in this folder was asked for, or None if there is a finished one."""
+    path = folder / CHECKPOINTS / JOB
+    if not path.is_file():
+        if (folder / RESULT).is_file():
+            return None
+        raise InputError(f"{folder} holds no run to resume")
+    try:
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}): start the run again with --force") from None
+
+
+def finish(folder: Path) -> None:
+    """Drop what only served to resume."""
+    with suppress(FileNotFoundError):
+        # Renamed first, so that a kill leaves either all of the checkpoints or none.
+        (folder / CHECKPOINTS).rename(_new_draft(folder) / CHECKPOINTS)
+    for draft in folder.glob(f"{_DRAFT}*"):
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def place_for(folder: Path, status: str) -> Path:
+    """Where a result goes. That of a run which was cut short never replaces a finished one."""
+    cut_short = "interrupted", "failed"
+    return (
+        folder / status
+        if status in cut_short and _recorded(folder).get("status", status) not in cut_short
+        else folder
+    )
 
 
 @contextmanager
@@ -21,13 +99,10 @@ def writing(folder: Path, names: Iterable[str], force: bool, inputs: Iterable[Pa
     Every fault that can be foreseen is raised on entry, before any work is done.
     """
     targets = [folder / name for name in sorted(names, key=lambda name: name == RESULT)]
-    try:
+    with _writable(folder):
         _refuse_clashes(targets, force, inputs)
         created = not folder.exists()
-        folder.mkdir(parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder))
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder} ({error.strerror}): choose another folder") from error
+        draft = _new_draft(folder)
     try:
         yield draft
         _refuse_clashes(targets, force, inputs)  # Another run may have finished in the meantime.
@@ -39,7 +114,16 @@ def writing(folder: Path, names: Iterable[str], force: bool, inputs: Iterable[Pa
             if created and not any(folder.iterdir()):
                 folder.rmdir()
         raise
-    for name in (RESULT, *_former_files(folder)) if (draft / RESULT).exists() else ():
+    for path in draft.iterdir():
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+    former = _recorded(folder).get("files")
+    listed = [
+        path.name
+        for path in folder.iterdir()
+        if isinstance(former, list) and path.name in former and path.is_file()
+    ]
+    for name in (RESULT, *listed) if (draft / RESULT).exists() else ():
         if not any(source.resolve() == (folder / name).resolve() for source in inputs):
             (folder / name).unlink(missing_ok=True)
     for target in targets:
@@ -48,13 +132,23 @@ def writing(folder: Path, names: Iterable[str], force: bool, inputs: Iterable[Pa
     draft.rmdir()
 
 
-def _former_files(folder: Path) -> list[str]:
-    """The files that the run in this folder says are its own."""
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole and on the disk."""
+    partial = path.with_name(f".{path.name}.partial")
     try:
-        listed = json.loads((folder / RESULT).read_text(encoding="utf-8"))["files"]
-        return [path.name for path in folder.iterdir() if path.name in listed and path.is_file()]
-    except (OSError, ValueError, KeyError, TypeError):
-        return []
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(content, indent=2).encode())
 
 
 def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
@@ -64,9 +158,29 @@ def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]
         writer.writerows(rows)
 
 
+@contextmanager
+def _writable(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder} ({error.strerror}): choose another folder") from error
+
+
+def _new_draft(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=_DRAFT, dir=folder))
+
+
+def _recorded(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / RESULT).read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
 def _refuse_clashes(targets: list[Path], force: bool, inputs: Iterable[Path]) -> None:
-    for target in filter(Path.exists, reversed(targets)):
-        if target.is_dir() or any(target.samefile(source) for source in inputs):
+    for target in sorted(filter(Path.exists, targets), key=lambda target: target.name != RESULT):
+        if target.is_dir() or any(target.samefile(source) for source in inputs if source.exists()):
             raise InputError(
                 f"{target} is {'a folder' if target.is_dir() else 'the input'}: choose another folder"
             )

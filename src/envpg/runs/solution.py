@@ -1,12 +1,11 @@
 """What a solve returns, and its files: JSON and plain arrays, never a pickle."""
 
-import json
+import html
 import math
-import zipfile
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,37 +14,15 @@ from envpg.core.parameters import describe
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
 from envpg.errors import InputError
-from envpg.runs.folder import RESULT, SOLUTION_FILES, writing
+from envpg.runs.folder import SOLUTION_FILES, writing
+from envpg.runs.history import History
 from envpg.runs.policies import from_arrays, to_arrays
+from envpg.runs.result import plain, reading, write_result
 
-# docs/runs.md states each format. Every later release must open them all.
-FORMAT = 2
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-
-class Record(NamedTuple):
-    """The best candidate in one situation of a solve."""
-
-    progress: float  # from 0 to 1
-    simulator_steps: int
-    cost: float  # as the method could tell it then
-    gradient_norm: float  # with each parameter's range as its unit
-    design: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class History:
-    """The records of a solve, stacked: each array has a row per record."""
-
-    simulator_steps: np.ndarray
-    cost: np.ndarray
-    gradient_norm: np.ndarray
-    design: dict[str, np.ndarray]
-
-    @staticmethod
-    def of(records: list[Record]) -> "History":
-        _, steps, costs, norms, designs = zip(*records, strict=True)
-        paths = {name: np.array([design[name] for design in designs]) for name in designs[0]}
-        return History(np.array(steps), np.array(costs), np.array(norms), paths)
+_AS_THEY_ARE = "status", "method", "seed", "on_bounds", "simulator_steps", "seconds"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +31,9 @@ class Solution:
 
     design: dict[str, Any]
     policy: Policy = field(repr=False)
-    cost: float  # inf unless solved
+    cost: float  # inf where it is not known
     cost_interval: tuple[float, float]  # 95% if sampled, and else a bound
-    status: str  # "solved", "infeasible: " and the constraints' names, "no finite cost" or "failed"
+    status: str  # "solved", "infeasible: " and names, "no finite cost", "interrupted" or "failed"
     constraints: dict[str, ConstraintResult]
     gradient: dict[str, Any]  # of the cost, by the name of each continuous parameter
     on_bounds: dict[str, str]  # "low" or "high" for each number that ended there
@@ -69,10 +46,28 @@ class Solution:
     def __str__(self) -> str:
         low, high = self.cost_interval
         interval = f" (95%: {low:.6g} to {high:.6g})" if f"{low:.6g}" != f"{high:.6g}" else ""
+        cost = f"cost {self.cost:.6g}{interval}" if math.isfinite(self.cost) else "cost unknown"
         bounds = ", ".join(f"{name} ({side})" for name, side in self.on_bounds.items())
-        line = f"{self.status} by {self.method}: cost {self.cost:.6g}{interval} at {describe(self.design)}"
-        constraints = [f"{name}: {result}" for name, result in self.constraints.items()]
-        return "\n".join([line, *constraints, *([f"on a bound: {bounds}"] if bounds else [])])
+        lines = [
+            f"{self.status} by {self.method}: {cost}" + f" at {describe(self.design)}" * bool(self.design)
+        ]
+        lines += [f"{name}: {result}" for name, result in self.constraints.items()]
+        return "\n".join(lines + [f"on a bound: {bounds}"] * bool(bounds))
+
+    def _repr_html_(self) -> str:
+        from envpg.report.page import run_page
+
+        page = html.escape(run_page(plain(_result(self)), self.history))
+        # A frame keeps the page's style out of the notebook.
+        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 40rem; border: 0"></iframe>'
+
+    def plot(self) -> "Figure":
+        """The report's figures, as one figure of pyplot's."""
+        from matplotlib import pyplot
+
+        from envpg.report.figures import all_panels
+
+        return all_panels(self.history, self.cost, pyplot.figure(layout="constrained"))
 
     def save(self, folder: str | Path, *, force: bool = False) -> None:
         """Write a run folder that `envpg.load` opens. An earlier run there is replaced only by force."""
@@ -83,28 +78,8 @@ class Solution:
 def write_solution(solution: Solution, folder: Path, **details: Any) -> dict[str, Any]:
     """Write into an existing folder, and return result.json's content, which gains any `details`."""
     np.savez(folder / "policy.npz", **to_arrays(solution.policy))
-    history = dict(vars(solution.history))
-    paths = {f"design/{name}": path for name, path in history.pop("design").items()}
-    np.savez(folder / "history.npz", **history, **paths)
-    result = {
-        "format": FORMAT,
-        "status": solution.status,
-        "method": solution.method,
-        "seed": solution.seed,
-        "design": _plain(solution.design),
-        "gradient": _plain(solution.gradient),
-        "constraints": {name: _plain(result._asdict()) for name, result in solution.constraints.items()},
-        "on_bounds": solution.on_bounds,
-        "cost": _plain(solution.cost),
-        "cost_interval": _plain(solution.cost_interval),
-        "simulator_steps": solution.simulator_steps,
-        "seconds": solution.seconds,
-        "versions": {package: version(package) for package in ("envpg", "jax", "numpy")},
-        "files": sorted(path.name for path in folder.iterdir()),
-        **details,
-    }
-    (folder / RESULT).write_text(json.dumps(result, indent=2) + "\n", encoding="utf-8")
-    return result
+    solution.history.write(folder / "history.npz")
+    return write_result(_result(solution) | details, folder)
 
 
 def load(folder: str | Path, problem: Problem | None = None) -> Solution:
@@ -113,16 +88,11 @@ def load(folder: str | Path, problem: Problem | None = None) -> Solution:
     `problem` is needed only to call a policy whose simulator has `valid_actions` or `action_features`.
     """
     folder = Path(folder)
-    if not (folder / RESULT).is_file():
-        raise InputError(f"{folder} is not a run folder: it has no {RESULT}")
-    try:
-        result = json.loads((folder / RESULT).read_text(encoding="utf-8"))
-        if result["format"] not in range(1, FORMAT + 1):
-            raise InputError(f"{folder} has format {result['format']}: upgrade envpg, which reads {FORMAT}")
-        design = _arrays(result["design"])
-        with np.load(folder / "policy.npz") as policy, np.load(folder / "history.npz") as history:
-            paths = {name: history[f"design/{name}"] for name in design}
-            low, high = result["cost_interval"]
+    with reading(folder) as result:
+        if "curve" in result:
+            raise InputError(f"{folder} holds several plans: open one of its folders")
+        design, (low, high) = _arrays(result["design"]), result["cost_interval"]
+        with np.load(folder / "policy.npz") as policy:
             return Solution(
                 design=design,
                 policy=from_arrays(policy, design, problem),
@@ -133,27 +103,20 @@ def load(folder: str | Path, problem: Problem | None = None) -> Solution:
                 constraints={
                     name: _constraint(entry) for name, entry in result.get("constraints", {}).items()
                 },
-                history=History(history["simulator_steps"], history["cost"], history["gradient_norm"], paths),
-                **{
-                    name: result[name]
-                    for name in ("status", "on_bounds", "method", "seed", "simulator_steps", "seconds")
-                },
+                history=History.read(folder / "history.npz"),
+                **{name: result[name] for name in _AS_THEY_ARE},
             )
-    except InputError:
-        raise
-    except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
-        raise InputError(f"{folder} is not a whole envpg run: {error!r}") from error
 
 
-def _plain(value: Any) -> Any:
-    """As JSON can hold it. That has no infinity."""
-    if isinstance(value, dict):
-        return {name: _plain(entry) for name, entry in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _result(solution: Solution) -> dict[str, Any]:
+    return {
+        **{
+            name: getattr(solution, name)
+            for name in (*_AS_THEY_ARE, "design", "cost", "cost_interval", "gradient")
+        },
+        "constraints": {name: result._asdict() for name, result in solution.constraints.items()},
+        "versions": {package: version(package) for package in ("envpg", "jax", "numpy")},
+    }
 
 
 def _array(value: Any) -> Any:
@@ -167,9 +130,6 @@ def _arrays(entries: dict[str, Any]) -> dict[str, Any]:
 
 
 def _constraint(entry: dict[str, Any]) -> ConstraintResult:
-    arrays = {
-        "value": _array(entry["value"]),
-        "interval": tuple(map(_array, entry["interval"])),
-        "multiplier": _array(entry["multiplier"]),
-    }
+    arrays = _arrays({name: entry[name] for name in ("value", "multiplier")})
+    arrays["interval"] = tuple(map(_array, entry["interval"]))
     return ConstraintResult(**entry | arrays)

@@ -6,7 +6,6 @@ heats join for the last leg, so that all who remain are judged on the same rando
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol
 
@@ -21,6 +20,7 @@ from envpg.search.region import Region
 SAME_COST = 3e-4
 # A fallback must be cheaper than the last leader by this share, since it may not have come to rest.
 TIE = 1e-6
+_NONE = np.zeros(0)
 
 
 class Leg(NamedTuple):
@@ -48,12 +48,16 @@ class Runner(NamedTuple):
     steps: int = 0  # simulator steps of that leg
     penalty: float = 0.0  # what it may yet cost to meet the constraints
     feasible: bool = False  # whether it has been shown to meet them, as fit to be returned
-    gradient: Any = None  # by the design's flat numbers
-    prices: Any = None  # of the constraints' excesses
+    gradient: Any = _NONE  # by the design's flat numbers
+    prices: Any = _NONE  # of the constraints' excesses
 
     @property
     def merit(self) -> float:
         return math.inf if math.isnan(merit := self.cost + self.penalty) else merit
+
+
+# Runs each of some states with one effort and one seed.
+Runs = Callable[[list[Any], Any, int], list[Runner]]
 
 
 class LocalMethod(Protocol):
@@ -97,7 +101,7 @@ class Race(NamedTuple):
     parameters: moves.Parameters
     region: Region
     seed: int
-    map: Callable[..., Iterable[Runner]] = map
+    runs: Runs
 
     def run_heat(self, standings: Standings) -> Standings:
         heat = self.method.heats[standings.heats_run]
@@ -107,7 +111,7 @@ class Race(NamedTuple):
         for number, leg in enumerate(heat.legs, start=1):
             if number == len(heat.legs):
                 states += [leader.state for leader in standings.leaders]
-            runners = list(self.map(partial(self.method.run, effort=leg.effort, seed=_seed(rng)), states))
+            runners = self.runs(states, leg.effort, _seed(rng))
             steps += sum(runner.steps for runner in runners)
             feasible = [runner for runner in (fallback, *runners) if runner and runner.feasible]
             fallback = min(feasible, key=lambda runner: runner.cost, default=None)
@@ -150,9 +154,11 @@ class Race(NamedTuple):
                     yield numbers
 
 
-def lone_heats(efforts: Iterable[Any]) -> list[Heat]:
-    """One start and no search, in parts that only serve to report progress."""
-    return [Heat((Leg(effort, 1),), starts=int(number == 0)) for number, effort in enumerate(efforts)]
+def lone_heats(efforts: Iterable[Any], starts: int = 1) -> list[Heat]:
+    """Starts and no search, in parts that only serve to report progress and to keep it."""
+    return [
+        Heat((Leg(effort, starts),), starts=starts * (number == 0)) for number, effort in enumerate(efforts)
+    ]
 
 
 def most_runs(heats: Iterable[Heat], leaders: int = 0) -> Iterable[tuple[int, Any]]:

@@ -1,0 +1,44 @@
+"""`envpg resume`."""
+
+from typing import Annotated
+
+import typer
+
+from envpg.cli.outcome import tell
+from envpg.cli.shared import Json, Run, Scheduler, Workers, executor_for, keep_compiled_code, problem_at
+from envpg.errors import InputError
+from envpg.runs.folder import place_for, read_job
+
+
+def resume(
+    run: Run,
+    target: Annotated[
+        str | None,
+        typer.Argument(metavar="[FILE.py:NAME]", help="The Problem again. A relay run needs none."),
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> int:
+    """Carry on a run that was stopped or killed."""
+    from envpg.runs.result import reading
+
+    if (job := read_job(run)) is None:
+        with reading(run) as result:
+            return tell(result, run, as_json, f"{run} had already finished: {result['status']}")
+    if job.get("command") == "relay":
+        from envpg.relay.runs import resume_plans
+
+        with executor_for(workers, scheduler) as executor:
+            keep_compiled_code()
+            return tell(resume_plans(run, progress=True, executor=executor), run, as_json)
+    if target is None:
+        raise InputError(f"A run holds no code, so name its problem again: envpg resume {run} FILE.py:NAME")
+    problem = problem_at(target)
+    from envpg.driver.solve import resume
+
+    with executor_for(workers, scheduler) as executor:
+        solution = resume(run, problem, progress=True, executor=executor)
+    steps = f"{solution.simulator_steps:,} simulator steps and " if solution.simulator_steps else ""
+    with reading(place_for(run, solution.status)) as result:
+        return tell(result, run, as_json, f"{solution}\nIt took {steps}{solution.seconds:.1f} s")

@@ -1,0 +1,65 @@
+"""Running the candidates of one leg side by side: on threads here, or on an executor's workers."""
+
+import os
+import pickle
+import threading
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from envpg.driver.jobs import Brief, job_for
+from envpg.parcels import packed, watched
+from envpg.search.race import LocalMethod, Runner, Runs
+
+# A worker's thread keeps the job that it last worked on, since building one traces the user's code.
+_KEPT = threading.local()
+
+
+@contextmanager
+def runs_of(local: LocalMethod, brief: Brief, executor: Executor | None) -> Iterator[Runs]:
+    """A run depends on its arguments alone, so where it takes place changes nothing."""
+    with ExitStack() as stack:
+        if executor is not None:
+            many: Runs = partial(_on_workers, executor, uuid.uuid4().hex, packed(brief))
+        elif local.concurrent:
+            # Compiled code releases the interpreter, and small programs fill cores best side by side.
+            threads = ThreadPoolExecutor(os.cpu_count())
+            stack.callback(threads.shutdown, cancel_futures=True)
+            many = partial(_mapped, threads.map, local)
+        else:
+            many = partial(_mapped, map, local)
+        yield lambda states, effort, seed: (many if len(states) > 1 else partial(_mapped, map, local))(
+            states, effort, seed
+        )
+
+
+def _mapped(spread: Any, local: LocalMethod, states: list[Any], effort: Any, seed: int) -> list[Runner]:
+    return list(spread(partial(local.run, effort=effort, seed=seed), states))
+
+
+def _on_workers(
+    executor: Executor, key: str, parcel: bytes, states: list[Any], effort: Any, seed: int
+) -> list[Runner]:
+    """A problem can be large, so it is sent only where a worker turns out to lack it."""
+    with watched([]) as futures:
+        futures += [executor.submit(_work, key, None, packed((state, effort, seed))) for state in states]
+        places = {future: place for place, future in enumerate(futures)}
+        for future in as_completed(places):
+            if future.result() is None:
+                place = places[future]
+                futures[place] = executor.submit(_work, key, parcel, packed((states[place], effort, seed)))
+        return [future.result() for future in futures]
+
+
+def _work(key: str, parcel: bytes | None, arguments: bytes) -> Runner | None:
+    if getattr(_KEPT, "key", None) != key:
+        if parcel is None:
+            return None
+        getattr(_KEPT, "stack", ExitStack()).close()
+        _KEPT.key, _KEPT.stack = None, ExitStack()
+        _KEPT.local = _KEPT.stack.enter_context(job_for(pickle.loads(parcel))).local
+        _KEPT.key = key
+    return _KEPT.local.run(*pickle.loads(arguments))

@@ -1,0 +1,64 @@
+"""Sending work to any executor. cloudpickle packs it, so lambdas and a script's own classes arrive."""
+
+import pickle
+import signal
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import contextmanager
+from typing import Any
+
+import cloudpickle
+
+from envpg.errors import InputError, SolveError
+
+
+def packed(thing: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(thing)
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(
+            f"The problem cannot be sent to a worker ({error}): open such things inside its functions"
+        ) from error
+
+
+def each_result(executor: Executor | None, calls: Iterable[Callable[[], Any]]) -> Iterator[Any]:
+    """What the calls return, in order. Without an executor they run here."""
+    if executor is None:
+        yield from (call() for call in calls)
+        return
+    with watched([]) as futures:
+        futures += [executor.submit(_unpacked_call, packed(call)) for call in calls]
+        yield from (future.result() for future in futures)
+
+
+@contextmanager
+def watched(futures: list[Future]) -> Iterator[list[Future]]:
+    """However the block ends, no work is left waiting."""
+    try:
+        yield futures
+    except BrokenExecutor as error:
+        raise SolveError("A worker process died: look for a crash or lack of memory") from error
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def checked_executor(executor: Any) -> None:
+    if not (executor is None or isinstance(executor, Executor)):
+        raise InputError(
+            "executor must be a concurrent.futures.Executor: for Dask, pass client.get_executor()"
+        )
+    context = getattr(executor, "_mp_context", None)
+    if context is not None and context.get_start_method() == "fork":
+        raise InputError(
+            'JAX hangs in forked processes: give the pool mp_context=multiprocessing.get_context("spawn")'
+        )
+
+
+def ignore_interrupts() -> None:
+    """For a worker, since a terminal sends Ctrl-C to every process and only the main one should act on it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _unpacked_call(parcel: bytes) -> Any:
+    return pickle.loads(parcel)()

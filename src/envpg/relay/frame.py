@@ -1,0 +1,164 @@
+"""The plane in which a site is planned, and the way to it from the site's own coordinates."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+EARTH_RADIUS = 6_371.0  # km
+# This far from its centre the projection overstates a length by 0.41%, and it never understates one.
+WIDEST_RADIUS = 1_000.0
+# Positions are kept to the millimetre, so that the same places anywhere in longitude give the same plan.
+DECIMALS = 6
+# GeoJSON's edges are straight in degrees. Cut to this length, they bend by centimetres when projected.
+LONGEST_EDGE = 0.01
+
+
+@dataclass(frozen=True)
+class Flat:
+    """Planar coordinates, measured from their middle so that far-off ones survive float32."""
+
+    centre: np.ndarray
+    axes = "x", "y"
+    unit = ""
+
+    def to_plane(self, positions: ArrayLike) -> np.ndarray:
+        return np.asarray(positions, float) - self.centre
+
+    def from_plane(self, points: ArrayLike) -> np.ndarray:
+        return np.asarray(points) + self.centre
+
+    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(first - second, axis=-1)
+
+    def stretch(self, radius: float) -> float:
+        """The most by which a length in the plane can pass the true one, this far from the centre."""
+        return 1.0
+
+    def shapes_in_plane(self, shapes: Any, reach: float) -> Any:
+        import shapely
+
+        return shapely.transform(_valid_union(shapely.get_parts(shapes)), self.to_plane)
+
+
+@dataclass(frozen=True)
+class Globe:
+    """Latitude and longitude on WGS 84, in the azimuthal equidistant projection about their middle."""
+
+    centre: np.ndarray
+    axes = "lat", "lon"
+    unit = "km"
+
+    @staticmethod
+    def around(positions: np.ndarray) -> "Globe":
+        """Vectors know neither the 180th meridian nor the poles. The middle is that of a near-least cap."""
+        vectors = directions(positions)
+        middle = vectors.mean(axis=0)
+        rim = vectors[np.argsort(vectors @ middle, kind="stable")[:: max(1, len(vectors) // 2_000)]]
+        for step in range(2, 200):
+            middle += (rim[(rim @ middle).argmin()] - middle) / step
+        x, y, z = middle
+        return Globe(np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]))
+
+    @cached_property
+    def _projection(self) -> Any:
+        import pyproj
+
+        latitude, longitude = self.centre
+        return pyproj.Proj(proj="aeqd", lat_0=latitude, lon_0=longitude, ellps="WGS84", units="km")
+
+    def to_plane(self, positions: ArrayLike) -> np.ndarray:
+        return _columnwise(self._projection, np.asarray(positions, float)[..., ::-1]).round(DECIMALS)
+
+    def from_plane(self, points: ArrayLike) -> np.ndarray:
+        return _columnwise(lambda x, y: self._projection(x, y, inverse=True), np.asarray(points, float))[
+            ..., ::-1
+        ]
+
+    def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Along geodesics."""
+        import pyproj
+
+        first, second = np.broadcast_arrays(first, second)
+        columns = (end[..., axis].ravel().tolist() for end in (first, second) for axis in (1, 0))
+        return np.reshape(pyproj.Geod(ellps="WGS84").inv(*columns)[2], first.shape[:-1]) / 1000
+
+    def stretch(self, radius: float) -> float:
+        return 1 + 1.05 * (radius / EARTH_RADIUS) ** 2 / 6
+
+    def shapes_in_plane(self, shapes: Any, reach: float) -> Any:
+        """Polygons in longitude and latitude, as far as they lie within `reach` of the centre."""
+        import shapely
+
+        latitude, longitude = self.centre
+        north = np.degrees(1.1 * reach / EARTH_RADIUS)
+        east = (
+            180
+            if abs(latitude) + north >= 90
+            else min(180, north / np.cos(np.radians(abs(latitude) + north)))
+        )
+        window = shapely.box(
+            longitude - east, max(-90, latitude - north), longitude + east, min(90, latitude + north)
+        )
+        near = shapely.segmentize(shapely.intersection(repeated_around(shapes), window), LONGEST_EDGE)
+        return _valid_union(
+            shapely.get_parts(shapely.transform(near, lambda points: self.to_plane(points[:, ::-1])))
+        )
+
+
+Frame = Flat | Globe
+
+
+def directions(positions: ArrayLike) -> np.ndarray:
+    """Unit vectors, for rows of latitude and longitude."""
+    latitude, longitude = np.moveaxis(np.radians(positions), -1, 0)
+    return np.stack(
+        [np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)], -1
+    )
+
+
+def arcs(positions: ArrayLike, other: ArrayLike) -> np.ndarray:
+    """Rough distances in km, for judging whether places belong together."""
+    return (
+        2
+        * EARTH_RADIUS
+        * np.arcsin(np.linalg.norm(directions(positions) - directions(other), axis=-1).clip(0, 2) / 2)
+    )
+
+
+def repeated_around(shapes: Any) -> Any:
+    """Polygons in longitude and latitude, joined across the 180th meridian and repeated a turn either way."""
+    import shapely
+
+    def unwrapped(ring: Any, near: float | None = None) -> np.ndarray:
+        points = np.array(ring.coords)[:, :2]
+        jumps = np.diff(points[:, 0])
+        turns = np.where((abs(jumps) > 180) & (abs(jumps) < 360), -np.sign(jumps), 0)
+        if turns.any() and not turns.sum():  # An edge that leaps most of the way round takes the short way.
+            points[1:, 0] += 360 * turns.cumsum()
+        return points if near is None else points + np.array([360 * round((near - points[0, 0]) / 360), 0])
+
+    polygons = []
+    for polygon in shapely.get_parts(shapes):
+        shell = unwrapped(polygon.exterior)
+        middle = (shell[:, 0].min() + shell[:, 0].max()) / 2
+        holes = [unwrapped(ring, middle) for ring in polygon.interiors]
+        polygons += [
+            shapely.Polygon(shell + turn, [hole + turn for hole in holes])
+            for turn in np.outer([-360, 0, 360], [1, 0])
+        ]
+    return _valid_union(polygons)
+
+
+def _valid_union(polygons: Any) -> Any:
+    import shapely
+
+    return shapely.union_all(shapely.make_valid(polygons, method="structure", keep_collapsed=False))
+
+
+def _columnwise(function: Any, pairs: np.ndarray) -> np.ndarray:
+    rows = pairs.reshape(-1, 2)
+    rows = np.vstack([rows, rows[:1]])  # pyproj takes an array of one number for that number.
+    return np.column_stack(function(rows[:, 0], rows[:, 1]))[: pairs.size // 2].reshape(pairs.shape)

@@ -1,0 +1,130 @@
+"""Points and polygons from GeoJSON (RFC 7946), also in the other reference systems that QGIS may save."""
+
+import json
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from envpg.relay import users
+from envpg.relay.columns import Columns
+from envpg.sheets.cells import TableError, parse_numbers
+from envpg.sheets.rows import Sheet, opened
+
+MAX_ZONE_CORNERS = 1_000_000
+
+
+def read_points(file: TextIO, columns: Columns) -> Sheet:
+    text = file.read()
+    if text.count('"Feature"') > users.MAX_USERS:
+        raise TableError(users.too_many_users())
+    document = _parsed(text)
+    features = _features(document)
+    numbers = list(range(1, len(features) + 1))
+    longitudes, latitudes = _in_degrees(document, np.array(list(map(_point, features, numbers)))).T
+    found = {"lat": latitudes, "lon": longitudes}
+
+    properties: list[dict] = [
+        feature["properties"] if isinstance(feature.get("properties"), dict) else {} for feature in features
+    ]
+    titles = list(dict.fromkeys(title for entries in properties for title in entries))
+    weight, label = (columns.place(role, titles, None) for role in ("weight", "id"))
+    if weight is not None:
+        try:
+            found |= parse_numbers(
+                {"weight": [_text(entries.get(titles[weight])) for entries in properties]}, numbers, ","
+            )
+        except TableError as error:
+            raise TableError(f"feature {error.line}: {error}") from None
+    labels = (
+        feature.get("id") if label is None else entries.get(titles[label])
+        for feature, entries in zip(features, properties, strict=True)
+    )
+    return Sheet(numbers, found, list(map(_text, labels)))
+
+
+def read_zones(path: str | Path, geographic: bool) -> Any:
+    """The polygons in a file as one Shapely geometry: in longitude and latitude, or else as they stand."""
+    import shapely
+
+    with opened(path) as file:
+        document, zones = _parsed(file.read()), []
+        for number, feature in enumerate(_features(document), 1):
+            try:
+                shape = shapely.from_geojson(json.dumps(feature.get("geometry")))
+            except shapely.errors.GEOSException as error:
+                raise TableError(f"feature {number} has a broken geometry ({error})") from None
+            parts = shapely.get_parts(shapely.get_parts(shape))
+            for part in (part for part in parts if part.geom_type != "Polygon"):
+                raise TableError(
+                    f"feature {number} is a {part.geom_type}, which has no area: buffer it to a polygon"
+                )
+            zones += list(parts)
+        if shapely.get_num_coordinates(zones).sum() > MAX_ZONE_CORNERS:
+            raise TableError(
+                f"more than {MAX_ZONE_CORNERS:,} corners: simplify the zones, or cut them to the region"
+            )
+        if not geographic:
+            return shapely.GeometryCollection(zones)
+        shapes = shapely.transform(
+            shapely.GeometryCollection(zones), lambda points: _in_degrees(document, points)
+        )
+        if fault := users.off_the_globe(shapely.get_coordinates(shapes)[:, ::-1]):
+            raise TableError(f"{fault[1]}. GeoJSON puts the longitude first")
+        return shapes
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise TableError(f"not JSON ({error.msg}): save it as GeoJSON", error.lineno) from None
+    except (RecursionError, ValueError):
+        raise TableError("not GeoJSON") from None
+
+
+def _features(document: Any) -> list[dict[str, Any]]:
+    if not (isinstance(document, dict) and "type" in document):
+        raise TableError("not GeoJSON: it must be a FeatureCollection, a Feature or a geometry")
+    if document["type"] != "FeatureCollection":
+        return [document if document["type"] == "Feature" else {"geometry": document}]
+    features = document.get("features")
+    if not (isinstance(features, list) and features and all(isinstance(each, dict) for each in features)):
+        raise TableError("holds no features")
+    return features
+
+
+def _point(feature: dict[str, Any], number: int) -> tuple[float, float]:
+    match feature.get("geometry"):
+        case {"type": "Point", "coordinates": place} | {"type": "MultiPoint", "coordinates": [place]}:
+            match place:
+                case [int() | float() as x, int() | float() as y, *_] if abs(x) + abs(y) < 1e300:
+                    return x, y
+            raise TableError(f"feature {number} needs two finite numbers as its coordinates")
+        case {"type": kind}:
+            raise TableError(
+                f"feature {number} is a {kind}: give one Point for each user, such as its centroid"
+            )
+    raise TableError(f"feature {number} has no geometry: give it a Point, or delete it")
+
+
+def _in_degrees(document: dict[str, Any], points: np.ndarray) -> np.ndarray:
+    """Rows of longitude and latitude."""
+    if not document.get("crs"):
+        return points.astype(float)
+    import pyproj
+
+    try:
+        transformer = pyproj.Transformer.from_crs(
+            document["crs"]["properties"]["name"], "OGC:CRS84", always_xy=True
+        )
+        return np.column_stack(
+            transformer.transform(points[:, 0].tolist(), points[:, 1].tolist(), errcheck=True)
+        )
+    except (pyproj.exceptions.ProjError, KeyError, TypeError):
+        raise TableError("its crs is unknown, or does not fit its coordinates: save it in WGS 84") from None
+
+
+def _text(value: Any) -> str:
+    # JSON may hold half of a surrogate pair, which no file could be written with.
+    return "" if value is None else str(value).strip().encode(errors="replace").decode()

@@ -1,0 +1,64 @@
+"""Reading a planner's users, from a table or from GeoJSON."""
+
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from envpg.relay import geojson, users
+from envpg.relay.columns import Columns
+from envpg.relay.users import Users, off_the_globe, too_many_users
+from envpg.sheets.cells import SEPARATORS, TableError
+from envpg.sheets.rows import MAX_HEADER_LINE, Sheet, opened, read_sheet, refuse_unlabelled_total
+
+MAX_BYTES = 1_000_000_000
+
+
+def read_users(path: str | Path, **columns: str | None) -> Users:
+    """Read CSV or GeoJSON, or raise an `InputError` that names the fix.
+
+    `x`, `y`, `lat`, `lon`, `weight` and `id` give the titles of columns that are not named as usual.
+    """
+    named = Columns(**columns).checked()
+    with opened(path) as file:
+        if Path(path).stat().st_size > MAX_BYTES:
+            raise TableError(
+                f"larger than {MAX_BYTES // 10**9} GB: drop other columns, or merge nearby users"
+            )
+        if Path(path).suffix.lower() in (".geojson", ".json"):
+            return _checked(geojson.read_points(file, named), "feature")
+        if file.seekable():
+            _refuse_long(file)
+        sheet = read_sheet(file, named.header)
+        # A few points on a grid often add up by chance, such as the corners of a square.
+        if len(sheet.lines) >= (3 if "weight" in sheet.numbers else 6) and any(
+            values[-1] for values in list(sheet.numbers.values())[:2]
+        ):
+            refuse_unlabelled_total(sheet)
+        return _checked(sheet, "line")
+
+
+def _refuse_long(file: TextIO) -> None:
+    """Counting lines takes a fraction of the time that reading them would."""
+    blank = f"{SEPARATORS} \n"
+    if sum(1 for line in file if line.lstrip(blank)) > users.MAX_USERS + MAX_HEADER_LINE:
+        raise TableError(too_many_users())
+    file.seek(0)
+
+
+def _checked(sheet: Sheet, unit: str) -> Users:
+    def fault(message: str, row: int) -> TableError:
+        place = sheet.lines[row]
+        return TableError(message, place) if unit == "line" else TableError(f"{unit} {place}: {message}")
+
+    if len(sheet.lines) > users.MAX_USERS:
+        raise TableError(too_many_users())
+    geographic, weights = "lat" in sheet.numbers, sheet.numbers.get("weight", np.ones(len(sheet.lines)))
+    positions = np.column_stack([sheet.numbers[role] for role in (("lat", "lon") if geographic else "xy")])
+    if geographic and (off := off_the_globe(positions)):
+        raise fault(off[1] + (". GeoJSON puts the longitude first" if unit == "feature" else ""), off[0])
+    for row in np.flatnonzero(weights < 0)[:1]:
+        raise fault(f"weight {weights[row]:.15g} is negative: make it zero or more", row)
+    if not weights.any():
+        raise fault("all weights are 0: make one positive, or delete the weight column", 0)
+    return Users.at(positions, weights, sheet.labels, geographic=geographic)

@@ -1,0 +1,195 @@
+"""Relay runs on disk: one plan, or a plan for each count of relays, in a way that can be resumed."""
+
+import json
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from envpg.errors import InputError
+from envpg.parcels import each_result
+from envpg.relay.site import Site
+from envpg.relay.users import Users
+from envpg.runs.folder import (
+    CHECKPOINTS,
+    JOB,
+    RESULT,
+    SOLUTION_FILES,
+    claimed,
+    finish,
+    place_for,
+    read_job,
+    write_csv,
+    write_json,
+    writing,
+)
+from envpg.runs.result import DAMAGE, plain, reading, write_result
+
+PLAN_FILES = *SOLUTION_FILES, "relays.csv", "routes.csv", "left_out.csv", "plan.geojson", "plan.png"
+CURVE_FILES = RESULT, "report.html", "curve.csv", "curve.png"
+
+
+def write_plans(
+    site: Site,
+    out: str | Path,
+    *,
+    counts: Iterable[int] | None = None,
+    method: str = "exact",
+    steps: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+    progress: bool = False,
+    executor: Executor | None = None,
+) -> dict[str, Any]:
+    """Do what `envpg relay` does, and return result.json's content. `counts` asks for a curve of plans."""
+    with begun(site, Path(out), counts, method, steps, seed, force):
+        return resume_plans(out, progress=progress, executor=executor)
+
+
+@contextmanager
+def begun(
+    site: Site,
+    out: Path,
+    counts: Iterable[int] | None,
+    method: str,
+    steps: int | None,
+    seed: int,
+    force: bool,
+    inputs: Iterable[Path] = (),
+) -> Iterator[None]:
+    """Claim the folder, and write into it all that a run needs."""
+    counts = None if counts is None else sorted(set(map(int, counts)))
+    if counts == []:
+        raise InputError("counts must hold at least one number of relays")
+    for count in {min(counts), max(counts)} if counts else ():
+        replace(site, relays=count)  # It checks itself.
+    names = (
+        PLAN_FILES
+        if counts is None
+        else [*CURVE_FILES, *(f"{_folder_name(n)}/{name}" for n in counts for name in PLAN_FILES)]
+    )
+
+    def write_job(folder: Path) -> None:
+        users = site.users
+        np.savez(folder / "users.npz", positions=users.positions, weights=users.weights)
+        stated = {field.name: getattr(site, field.name) for field in fields(site)}
+        stated |= {
+            "users": {"ids": users.ids, "geographic": users.geographic},
+            "no_fly": None if site.no_fly is None else site.no_fly.wkb_hex,
+        }
+        job = {"command": "relay", "counts": counts, "method": method, "steps": steps, "seed": seed}
+        write_json(
+            folder / JOB, plain(job | {"site": stated, "inputs": [str(path.resolve()) for path in inputs]})
+        )
+
+    with claimed(out, names, force, write_job, inputs):
+        yield
+
+
+def resume_plans(
+    run: str | Path, *, progress: bool = False, executor: Executor | None = None
+) -> dict[str, Any]:
+    """Carry on a relay run, and return result.json's content."""
+    run = Path(run)
+    if (job := read_job(run)) is None:
+        with reading(run) as result:
+            return result
+    if job.get("command") != "relay":
+        raise InputError(
+            f"{run} is a run of a Problem, which must be given again, as in envpg resume RUN FILE.py:NAME"
+        )
+    try:
+        site, options = _site(job["site"], run), {name: job[name] for name in ("method", "steps", "seed")}
+        counts, inputs = job["counts"], list(map(Path, job["inputs"]))
+    except DAMAGE as error:
+        raise InputError(
+            f"{run / CHECKPOINTS} is damaged ({error!r}): start the run again with --force"
+        ) from None
+    from envpg.relay.planner import plan_relays
+
+    if counts is None:
+        plan = plan_relays(
+            site, **options, progress=progress, executor=executor, checkpoints=run / CHECKPOINTS
+        )
+        result = _written(plan, run, inputs)
+    else:
+        result = _curve(
+            site, run, counts, options | {"progress": progress and executor is None}, executor, inputs
+        )
+    if result["status"] != "interrupted":
+        finish(run)
+    return result
+
+
+def _curve(
+    site: Site,
+    run: Path,
+    counts: list[int],
+    options: dict[str, Any],
+    executor: Executor | None,
+    inputs: list[Path],
+) -> dict[str, Any]:
+    from envpg.relay.picture import save_curve
+    from envpg.relay.planner import plan_relays
+
+    def row_file(count: int) -> Path:
+        return run / CHECKPOINTS / f"done-{int(count)}.json"
+
+    def call(count: int) -> Any:
+        # A worker may be on another machine, so there only a finished plan is kept.
+        checkpoints = None if executor else run / CHECKPOINTS / _folder_name(count)
+        return partial(plan_relays, replace(site, relays=count), **options, checkpoints=checkpoints)
+
+    for plan in each_result(executor, [call(count) for count in counts if not row_file(count).exists()]):
+        result = _written(plan, run / _folder_name(plan.site.relays), inputs)
+        if result["status"] == "interrupted":
+            return result
+        figures = {
+            name: result["plan"][name] for name in ("k_means_cost", "saving", "longest_link", "left_out")
+        }
+        write_json(
+            row_file(plan.site.relays),
+            {"relays": plan.site.relays, "status": result["status"], "cost": result["cost"], **figures},
+        )
+    rows = [json.loads(row_file(count).read_text(encoding="utf-8")) for count in counts]
+    with writing(run, CURVE_FILES, True, inputs) as draft:
+        write_csv(draft / "curve.csv", rows[0], (row.values() for row in rows))
+        save_curve(rows, draft / "curve.png")
+        status = "solved" if any(row["status"] == "solved" for row in rows) else rows[-1]["status"]
+        last = run / _folder_name(counts[-1])
+        with reading(last) as largest:
+            advice = {name: largest["plan"][name] for name in ("breaches", "doubts")}
+        return write_result({"status": status, "curve": rows, **advice}, draft)
+
+
+def _written(plan: Any, folder: Path, inputs: list[Path]) -> dict[str, Any]:
+    from envpg.relay.files import write_plan
+
+    with writing(place_for(folder, plan.solution.status), PLAN_FILES, True, inputs) as draft:
+        return write_plan(plan, draft)
+
+
+def _folder_name(count: int) -> str:
+    return f"relays-{int(count)}"
+
+
+def _site(stated: dict[str, Any], run: Path) -> Site:
+    with np.load(run / CHECKPOINTS / "users.npz") as arrays:
+        users = Users(
+            arrays["positions"],
+            arrays["weights"],
+            tuple(stated["users"]["ids"]),
+            stated["users"]["geographic"],
+        )
+    zones = None
+    if stated["no_fly"] is not None:
+        import shapely
+
+        zones = shapely.from_wkb(stated["no_fly"])
+    stated.update(users=users, no_fly=zones)
+    return Site(**stated)

@@ -1,0 +1,76 @@
+"""No-fly zones in the plane."""
+
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import shapely
+from jaxtyping import Array
+
+from envpg.relay.radio import power
+from envpg.relay.site import Site
+
+# Relays keep this share of the site's size from a zone, and in km at least the second figure.
+CLEARANCE, LEAST_CLEARANCE = 1e-5, 1e-4
+# The search sees zones with at most this many edges, grown so that they still hold the true ones.
+MOST_EDGES = 2_000
+
+
+class Zones:
+    def __init__(self, site: Site, box: np.ndarray) -> None:
+        """`box` has the corners of where relays would stand without zones. It grows to get around them."""
+        size = float(np.ptp(box, axis=0).max()) or site.metres**-1
+        self.clearance = max(CLEARANCE * size, LEAST_CLEARANCE * site.users.geographic)
+        window = shapely.box(*(box[0] - 2 * size), *(box[1] + 2 * size))
+        self.shape = site.frame.shapes_in_plane(site.no_fly, 4 * size + float(abs(box).max())) & window
+        usual = shapely.box(*box.ravel()).buffer(self.clearance)
+        crossing = [part.bounds for part in shapely.get_parts(self.shape) if part.intersects(usual)]
+        places = np.vstack([box, np.reshape(crossing, (-1, 2))])
+        self.box = np.clip(
+            [places.min(axis=0) - 0.01 * size, places.max(axis=0) + 0.01 * size], box[0] - size, box[1] + size
+        )
+
+    @cached_property
+    def _seen(self) -> Any:
+        shape, tolerance = self.shape, self.clearance
+        while shapely.get_num_coordinates(shape) > MOST_EDGES:
+            shape, tolerance = (
+                self.shape.buffer(2 * tolerance, quad_segs=2).simplify(tolerance),
+                2 * tolerance,
+            )
+        return shape
+
+    @cached_property
+    def free(self) -> list[Any]:
+        """The parts of the box in which a relay may stand."""
+        allowed = shapely.box(*self.box.ravel()) - self._seen.buffer(2 * self.clearance, quad_segs=2)
+        return [part for part in shapely.get_parts(allowed) if not part.is_empty]
+
+    def outside(self, place: np.ndarray) -> np.ndarray:
+        """The nearest place that is allowed."""
+        if not self.free:
+            return place
+        lines = shapely.shortest_line(self.free, shapely.Point(place))
+        return shapely.get_coordinates(lines[shapely.length(lines).argmin()])[0]
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """[edge, end, axis]"""
+        rings = map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(self._seen)))
+        return np.concatenate(
+            [np.zeros((0, 2, 2)), *(np.stack([ring[:-1], ring[1:]], axis=1) for ring in rings)]
+        )
+
+
+def signed_distances(places: Array, edges: np.ndarray) -> Array:
+    """From each place to the nearest edge; negative inside a zone, and so positive in one of its holes."""
+    (x, y), (run, rise) = (
+        (places[:, axis, None] - edges[:, 0, axis] for axis in (0, 1)),
+        (edges[:, 1] - edges[:, 0]).T,
+    )
+    along = ((x * run + y * rise) / np.maximum(run**2 + rise**2, 1e-30)).clip(0, 1)
+    nearest = power(((x - along * run) ** 2 + (y - along * rise) ** 2).min(axis=1), 0.5)
+    straddles = (places[:, 1:] < edges[:, 0, 1]) != (places[:, 1:] < edges[:, 1, 1])
+    crossings = (straddles & ((y * run - x * rise) * rise > 0)).sum(axis=1)
+    return jnp.where(crossings % 2 == 1, -nearest, nearest)

@@ -1,0 +1,96 @@
+"""report.html: one file with no script and no link, in which every name from a user is text."""
+
+import base64
+import io
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+
+from envpg.report.figures import MOST_PARAMETERS, panels
+from envpg.runs.history import History
+
+MOST_ROWS = 60
+
+
+class Picture(NamedTuple):
+    title: str
+    source: str
+
+    @staticmethod
+    def of(title: str, data: bytes, kind: str) -> "Picture":
+        return Picture(title, f"data:image/{kind};base64,{base64.b64encode(data).decode()}")
+
+
+def run_page(result: dict[str, Any], history: History, plan: Path | None = None) -> str:
+    """From result.json's content. `plan` is the map of a relay run."""
+    rows, charts = list(_design_rows(result)), []
+    for panel in panels(history, result["cost"]):
+        panel.alone().savefig(drawing := io.BytesIO(), format="svg", metadata={"Date": None})
+        charts.append(Picture.of(panel.title, drawing.getvalue(), "svg+xml"))
+    return _template("run.html").render(
+        result=result,
+        rows=rows[:MOST_ROWS],
+        more_rows=max(0, len(rows) - MOST_ROWS),
+        constraints=list(_constraint_rows(result)),
+        charts=charts,
+        more_charts=max(0, len(history.design) - MOST_PARAMETERS),
+        map=_png("Map of the users, the relays and their routes", plan),
+    )
+
+
+def curve_page(rows: list[dict[str, Any]], curve: Path) -> str:
+    return _template("curve.html").render(rows=rows, curve=_png("Cost against the number of relays", curve))
+
+
+def _png(title: str, path: Path | None) -> Picture | None:
+    return (
+        Picture.of(title, path.read_bytes(), "png")
+        if path and path.is_file() and not path.is_symlink()
+        else None
+    )
+
+
+def _design_rows(result: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for name, value in result["design"].items():
+        values, slopes = np.array(value, object), np.array(result.get("gradient", {}).get(name), object)
+        for index in np.ndindex(values.shape):
+            label = f"{name}{list(index) or ''}"
+            slope = slopes[index] if slopes.shape == values.shape else None
+            yield {
+                "name": label,
+                "value": values[index],
+                "slope": slope,
+                "bound": result["on_bounds"].get(label),
+            }
+
+
+def _constraint_rows(result: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for name, entry in result.get("constraints", {}).items():
+        upper, values = entry["at_most"] is not None, np.array(entry["value"], float)
+        yield entry | {
+            "name": name,
+            "value": values.max(initial=-np.inf) if upper else values.min(initial=np.inf),
+            "entries": values.size,
+            "multiplier": np.array(entry["multiplier"], float).sum(),
+        }
+
+
+def _number(value: Any, digits: int = 6) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or isinstance(value, jinja2.Undefined) or not np.isfinite(value):
+        return "\N{EN DASH}"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:z,.{digits}g}"
+
+
+@cache
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("envpg.report"), autoescape=True, trim_blocks=True
+    )
+    environment.filters["number"] = _number
+    return environment.get_template(name)

@@ -1,0 +1,115 @@
+"""The state of a search between heats, as plain arrays. Two are kept, in case the newer is damaged."""
+
+import time
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from envpg.errors import InputError
+from envpg.runs.folder import replacing
+from envpg.runs.history import Record
+from envpg.runs.result import DAMAGE
+from envpg.search.race import Runner, Standings
+
+# Checkpoints are at least this many seconds apart, and take at most this share of the time.
+INTERVAL, SHARE = 1.0, 0.02
+
+
+class Progress(NamedTuple):
+    standings: Standings
+    records: tuple[Record, ...] = ()
+    seconds: float = 0.0
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, fingerprint: str, state: Any, design: dict[str, Any]) -> None:
+        """`state` and `design` are examples, which give the saved arrays their structure."""
+        self.folder, self.fingerprint = folder, fingerprint
+        self.runner: Any = jax.tree.structure(Runner(state, np.zeros(0), 0.0, 0.0))
+        self.names, self.due, self.warned = list(design), time.monotonic() + INTERVAL, False
+
+    def latest(self) -> Progress | None:
+        for path in self._paths()[::-1]:
+            try:
+                with np.load(path) as file:
+                    arrays = dict(file)
+                if str(arrays["fingerprint"]) == self.fingerprint:
+                    return self._progress(arrays)
+            except DAMAGE:
+                warnings.warn(f"{path} is damaged, so the run goes on from the point before it", stacklevel=2)
+                path.unlink()
+                continue
+            raise InputError(
+                f"{path} was made for another problem, other settings or another version of envpg or JAX: "
+                "resume it with those, or start again"
+            )
+        return None
+
+    def save(self, progress: Progress, now: bool = False) -> None:
+        """If one is due. A failure must not end a long run, which may yet finish."""
+        if (began := time.monotonic()) < self.due and not now:
+            return
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with replacing(self.folder / f"state-{progress.standings.heats_run:06}.npz") as file:
+                np.savez(file, **self._arrays(progress))
+            for old in self._paths()[:-2]:
+                old.unlink()
+            self.warned = False
+        except OSError as error:
+            if not self.warned:
+                what = f"No checkpoint could be written in {self.folder} ({error.strerror})"
+                warnings.warn(f"{what}. The run goes on, and the last good one is kept", stacklevel=2)
+            self.warned = True
+        self.due = time.monotonic() + max(INTERVAL, (time.monotonic() - began) / SHARE)
+
+    def _paths(self) -> list[Path]:
+        return sorted(self.folder.glob("state-*.npz"))
+
+    def _arrays(self, progress: Progress) -> dict[str, Any]:
+        standings, records, seconds = progress
+        runners = [*standings.leaders, *filter(None, [standings.fallback])]
+        columns = zip(*map(jax.tree.leaves, runners), strict=True)
+        return {
+            "fingerprint": self.fingerprint,
+            "counts": [standings.heats_run, standings.steps, len(standings.leaders)],
+            "seconds": seconds,
+            "tried": sorted(standings.tried),
+            "records": [record[:4] for record in records],
+            **{
+                f"design/{i}": [record.design[name] for record in records]
+                for i, name in enumerate(self.names)
+            },
+            **{f"runners/{i}": np.stack(column) for i, column in enumerate(columns)},
+        }
+
+    def _progress(self, arrays: dict[str, np.ndarray]) -> Progress:
+        heats_run, steps, leaders = arrays["counts"].tolist()
+        columns = [arrays[f"runners/{i}"] for i in range(self.runner.num_leaves)]
+        runners = [
+            Runner(*jax.tree.unflatten(self.runner, [column[row, ...] for column in columns]))
+            for row in range(len(columns[0]))
+        ]
+        runners = [Runner(runner.state, *map(_native, runner[1:])) for runner in runners]
+        tried = frozenset(map(tuple, arrays["tried"].tolist()))
+        standings = Standings(
+            heats_run, tuple(runners[:leaders]), steps, next(iter(runners[leaders:]), None), tried
+        )
+        records = tuple(
+            Record(
+                share,
+                int(taken),
+                cost,
+                norm,
+                {name: _native(arrays[f"design/{i}"][row]) for i, name in enumerate(self.names)},
+            )
+            for row, (share, taken, cost, norm) in enumerate(arrays["records"].tolist())
+        )
+        return Progress(standings, records, float(arrays["seconds"]))
+
+
+def _native(array: Any) -> Any:
+    return array if array.ndim else array.item()

@@ -1,0 +1,146 @@
+"""Finding a table's header, and collecting the columns that are wanted below it."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from envpg.errors import InputError, suggestion
+from envpg.sheets.cells import Row, TableError, filled_rows, parse_numbers, possible_headers, quote
+
+MAX_HEADER_LINE = 100
+UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
+_TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|average|mean)[\s:]*", re.IGNORECASE)
+
+
+class Header(NamedTuple):
+    line: int
+    separator: str
+    titles: list[str]
+    numeric: dict[str, int]  # the place of each column of numbers that is wanted
+    label: int | None = None  # that of the column which names the rows
+
+
+class Sheet(NamedTuple):
+    lines: list[int]
+    numbers: dict[str, NDArray[np.float64]]
+    labels: list[str]
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[TextIO]:
+    """A UTF-8 file, whose faults are raised as an `InputError` with its name."""
+    try:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            yield file
+    except TableError as error:
+        place = f"{path}, line {error.line}" if error.line else path
+        raise InputError(f"{place}: {error}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text: save it as CSV UTF-8, or as GeoJSON") from None
+    except OSError as error:
+        reason = "it is a folder" if os.path.isdir(path) else error.strerror  # noqa: PTH112 (never raises)
+        raise InputError(f"{path}: cannot be read ({reason}): give the path of a readable file") from None
+
+
+def plain_name(title: str) -> str:
+    """A column's title without its case, spacing and unit: 'Peak load (kW)' gives 'peakload'."""
+    return re.sub(r"[\s_#:.-]", "", UNIT.sub("", title)).casefold()
+
+
+def read_sheet(file: TextIO, find_header: Callable[[list[str]], Header]) -> Sheet:
+    """`find_header` is given the first lines."""
+    top = list(islice(file, MAX_HEADER_LINE))
+    header = find_header(top)
+    rows = filled_rows(chain(top[header.line - 1 :], file), header.separator, header.line)
+    next(rows)  # The header itself, which may span several lines.
+    lines, labels = [], []
+    columns: dict[str, list[str]] = {name: [] for name in header.numeric}
+    targets, label = [(columns[name], index) for name, index in header.numeric.items()], header.label or 0
+    for line, cells in _aligned(rows, header):
+        if total := _TOTAL.fullmatch(cells[label] or next(filter(None, cells))) or (
+            label and _TOTAL.fullmatch(cells[0])
+        ):
+            raise TableError(f"{quote(total[0])} marks a totals row: delete it, or rename it", line)
+        lines.append(line)
+        labels.append("" if header.label is None else cells[label].strip())
+        for column, index in targets:
+            column.append(cells[index])
+    if not lines:
+        raise TableError("no rows below the header", header.line)
+    numbers = parse_numbers(columns, lines, header.separator)
+    return Sheet(lines, numbers, labels)
+
+
+def read_columns(path: str | Path, *names: str) -> list[NDArray[np.float64]]:
+    """The columns of numbers with these titles, in any case, from a CSV file however it was saved."""
+
+    def find_header(top: list[str]) -> Header:
+        seen: list[str] = []
+        for line, separator, titles in possible_headers(top):
+            plain = list(map(plain_name, titles))
+            counts = [plain.count(plain_name(name)) for name in names]
+            if all(counts):
+                if max(counts) > 1:
+                    raise TableError(
+                        f"two columns are {names[counts.index(max(counts))]!r}: rename one", line
+                    )
+                return Header(
+                    line, separator, titles, {name: plain.index(plain_name(name)) for name in names}
+                )
+            seen += titles if any(counts) else []
+        missing = next((name for name in names if plain_name(name) not in map(plain_name, seen)), names[0])
+        raise TableError(f"no column {missing!r}{suggestion(missing, seen) if seen else ''}")
+
+    with opened(path) as file:
+        sheet = read_sheet(file, find_header)
+        if len(sheet.lines) > 5:
+            refuse_unlabelled_total(sheet)
+        return list(sheet.numbers.values())
+
+
+def refuse_unlabelled_total(sheet: Sheet) -> None:
+    """Catch a totals row that has no label, or one in another language."""
+    columns = sheet.numbers.values()
+    if any(values[-1] for values in columns) and all(
+        np.isclose(values[:-1].sum(), values[-1], rtol=1e-6, atol=0) for values in columns
+    ):
+        sums = ", ".join(f"{name} {values[-1]:.15g}" for name, values in sheet.numbers.items())
+        raise TableError(
+            f"looks like a totals row, as it sums the rows above ({sums}): delete it, or move a real row up",
+            sheet.lines[-1],
+        )
+
+
+def _aligned(rows: Iterator[Row], header: Header) -> Iterator[Row]:
+    """The rows, padded to the header's width. None may have cells that slid out of their columns."""
+    width = max(index for index, title in enumerate(header.titles, 1) if title.strip())
+    # An unquoted 1,5 can push an empty last cell out, which looks like a trailing separator.
+    # The two differ in that a trailing separator is on every row.
+    can_slide = header.separator == "," and width - 1 not in header.numeric.values()
+    first = None
+    for row in rows:
+        line, cells = row
+        first = first or row
+        if len(cells) > width and "".join(cells[width:]).strip():
+            raise _too_wide(row, header)
+        if can_slide and len(cells) != len(first[1]):
+            wider = max(first, row, key=lambda each: len(each[1]))
+            if len(wider[1]) > len(header.titles):
+                raise _too_wide(wider, header)
+        yield row if len(cells) >= width else (line, cells + [""] * (width - len(cells)))
+
+
+def _too_wide(row: Row, header: Header) -> TableError:
+    line, cells = row
+    return TableError(
+        f"{quote(header.separator.join(cells))} has more cells than the header names: delete or name the "
+        "extra ones, quote text that holds a separator, and write numbers as 1234.5",
+        line,
+    )
