@@ -30,16 +30,33 @@ def test_a_run_writes_its_folder(relay, tmp_path, capsys):
     assert relay() == 0
     run = tmp_path / "run"
     assert capsys.readouterr().out.startswith("Cost 32 per message")
-    files = ["history.npz", "plan.png", "policy.npz", "relays.csv", "result.json", "routes.csv"]
+    files = [
+        "history.npz",
+        "plan.geojson",
+        "plan.png",
+        "policy.npz",
+        "relays.csv",
+        "report.html",
+        "result.json",
+        "routes.csv",
+    ]
     assert sorted(path.name for path in run.iterdir()) == files
-    header, (name, x, y) = rows(run / "relays.csv")
+    header, (name, x, y, *rest) = rows(run / "relays.csv")
+    assert rest == ["False", "3", "1.0", "base-1"]
     assert (header, name, float(x), float(y)) == (
-        ["id", "x", "y"],
+        ["id", "x", "y", "fixed", "users", "load", "to"],
         "relay-1",
         pytest.approx(4),
         pytest.approx(3),
     )
-    assert rows(run / "routes.csv") == [
+    _, _, length, hops, cost, path = rows(run / "routes.csv")[1]
+    assert (float(length), hops, float(cost), path) == (
+        pytest.approx(5),
+        "2",
+        pytest.approx(38),
+        "relay-1 > base-1",
+    )
+    assert [row[:2] for row in rows(run / "routes.csv")] == [
         ["from", "to"],
         ["Ann", "relay-1"],
         ["'=1+1", "relay-1"],
@@ -47,7 +64,7 @@ def test_a_run_writes_its_folder(relay, tmp_path, capsys):
         ["relay-1", "base-1"],
     ]
     result = json.loads((run / "result.json").read_text())
-    assert (result["format"], result["status"], result["cost"]) == (1, "solved", pytest.approx(32))
+    assert (result["format"], result["status"], result["cost"]) == (2, "solved", pytest.approx(32))
     np.testing.assert_allclose(np.load(run / "history.npz")["design/relays"][-1], [[4, 3]])
 
 
@@ -56,6 +73,14 @@ def test_json_and_a_negative_base(relay, capsys):
     captured = capsys.readouterr()
     np.testing.assert_allclose(json.loads(captured.out)["design"]["relays"], [[-2, -1]])
     assert captured.err == ""
+
+
+def test_no_plan_exits_with_1_and_partial_coverage_lists_who_is_left_out(relay, tmp_path, capsys):
+    users = "name,x,y\n=far,-4,0\neast,4,0\nnear,0,1\n"
+    assert relay("--access-range", "3", users=users, base="0,0") == 1
+    assert "--access-range 4.01 would do" in capsys.readouterr().err
+    assert relay("--access-range", "3", "--partial", "--force", users=users + "more,4,0\n", base="0,0") == 0
+    assert rows(tmp_path / "run" / "left_out.csv")[1:] == [["'=far", "-4.0", "0.0", "1.0"]]
 
 
 def test_a_run_is_replaced_only_by_force(relay, tmp_path, capsys):
@@ -84,6 +109,11 @@ def test_a_run_is_replaced_only_by_force(relay, tmp_path, capsys):
         (["--relays", "0"], {}, "--relays must be"),
         (["--steps", "5"], {}, "--steps"),
         (["--method", "best"], {}, "--method"),
+        (["--relays", "5..3"], {}, "a rising range"),
+        (["--partial"], {}, "--partial leaves out users beyond the access range"),
+        (["--access-range", "0"], {}, "--access-range must be"),
+        (["--weight-column", "mass"], {}, "no column 'mass'"),
+        (["--workers", "2", "--scheduler", "127.0.0.1:1"], {}, "not both"),
         ([], {"base": "7"}, "--base must be two numbers"),
         ([], {"out": "users.csv/run"}, "Cannot write to users.csv/run"),
         (["--force"], {"out": ".", "file": "routes.csv"}, "routes.csv is the input"),

@@ -15,13 +15,16 @@ def hop_chances(sender, aim, targets, allowed, site):
 def plan_cost(site, relays, relay_targets, user_targets):
     targets, count = np.vstack([relays, site.base]), len(relays)
 
-    def hop(sender, aim, allowed):
+    def hop(sender, aim, allowed, weight):
         chances = hop_chances(sender, aim, targets, allowed, site)
-        return chances[:count], chances @ np.sum((targets - sender) ** 2, axis=1) + site.hop_cost
+        lengths = np.linalg.norm(targets - sender, axis=1)
+        return chances[:count], weight * chances @ lengths**site.exponent + site.hop_cost
 
-    hops = [hop(relays[i], relay_targets[i], set(range(count + 1)) - {i}) for i in range(count)]
+    every = set(range(len(targets)))
+    hops = [hop(relays[i], relay_targets[i], every - {i}, site.backhaul_weight) for i in range(count)]
     onward = np.linalg.solve(np.eye(count) - [chances for chances, _ in hops], [cost for _, cost in hops])
     firsts = [
-        hop(user, aim, range(count)) for user, aim in zip(site.users.positions, user_targets, strict=True)
+        hop(user, aim, every if site.direct else range(count), 1)
+        for user, aim in zip(site.users.positions, user_targets, strict=True)
     ]
     return np.average([cost + chances @ onward for chances, cost in firsts], weights=site.users.weights)

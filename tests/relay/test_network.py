@@ -38,7 +38,7 @@ def test_the_simulator_samples_the_model(seed):
     problem, design = relays_at(*random_site(seed, 4))
     optimum = envpg.optimal_policy(problem, design)
     sampled = envpg.Problem(problem.design, problem.dynamics.simulator(design), problem.objective)
-    cost, (low, high), _ = envpg.evaluate(sampled, design, optimum.policy.argmax(axis=1), seed=seed)
+    cost, (low, high), *_ = envpg.evaluate(sampled, design, optimum.policy.argmax(axis=1), seed=seed)
     assert abs(cost - optimum.cost) < high - low < 0.02 * cost
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from envpg.errors import InputError
 from envpg.relay import users
-from envpg.relay.users import read_users
+from envpg.relay.reading import read_users
+from envpg.sheets import read_columns
 
 CLEAN = "id,x,y,weight\nZoé,1.5,-2.25,3\nb,1234.5,0,0.5\n"
 SEMICOLONS = CLEAN.replace(",", ";")
@@ -73,11 +74,10 @@ def test_values_and_defaults(read, text, positions, weights, ids):
     ("text", "message"),
     [
         ("", ": no users"),
-        ("x,y\n,\n", ", line 1: no users"),
-        ("1,2\n3,4", ", line 1: no columns x and y in '1,2'"),
+        ("x,y\n,\n", ", line 1: no rows"),
+        ("1,2\n3,4", ", line 1: no columns x and y, or lat and lon, in '1,2'"),
         ("Title\nx,z\n1,2", ", line 2: no column y in 'x,z'"),
-        ("id;Lat;Lon\na;1;2", ", line 1: .* x and y must be planar coordinates"),
-        ("x (deg),y (deg)\n1,2", ", line 1: .* x and y must be planar coordinates"),
+        ("x (deg),y (deg)\n1,2", ", line 1: .* hold angles"),
         ("x (km),y (m)\n1,2", ", line 1: .* differ in unit"),
         ("x,y,X\n1,2,3", ", line 1: two columns give x, 'x' and 'X'"),
         ("x,y,user_weight\n1,2,3", ", line 1: column 'user_weight' looks like weights"),
@@ -127,8 +127,19 @@ def test_unreadable_paths(tmp_path, name, reason):
 def test_limit_counts_users_and_stops_the_reading(read, monkeypatch):
     monkeypatch.setattr(users, "MAX_USERS", 2)
     assert len(read("x,y\n1,2\n\n\n3,4\n").ids) == 2
-    with pytest.raises(InputError, match="line 4: more than 2 users"):
-        read('x,y\n1,2\n3,4\n5,6\n"never reached')
+    for text in ("x,y\n1,2\n3,4\n5,6", 'x,y\n"never read' + "\n1,2" * 200):
+        with pytest.raises(InputError, match="more than 2 users"):
+            read(text)
+
+
+def test_any_columns_by_title(tmp_path):
+    (tmp_path / "year.csv").write_text("A year\ntime;LOAD (kW);sun\n0:00;1,5;0\n\n1:00;2;7\n")
+    assert [column.tolist() for column in read_columns(tmp_path / "year.csv", "sun", "Load")] == [
+        [0, 7],
+        [1.5, 2],
+    ]
+    with pytest.raises(InputError, match="no column 'sunn': did you mean 'sun'"):
+        read_columns(tmp_path / "year.csv", "Load", "sunn")
 
 
 def test_sample_matches_numpy():
@@ -138,5 +149,5 @@ def test_sample_matches_numpy():
 
 
 def test_import_is_light():
-    code = "import sys, envpg.relay.users; assert not {'jax', 'pandas'} & set(sys.modules)"
+    code = "import sys, envpg.relay.reading; assert not {'jax', 'pandas'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

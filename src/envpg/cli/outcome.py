@@ -52,8 +52,9 @@ def _plan_lines(result: dict[str, Any]) -> Iterator[str]:
     elif plan["saving"] is not None:
         than = "cheaper than k-means" if plan["saving"] > -1e-9 else "dearer than k-means without limits"
         yield f"{longest}. {abs(plan['saving']):.1%} {than}"
-    altitude = "altitude m" if site["air_to_ground"] else ""
-    yield f"{'':9}{site['axes'][0]:>14}{site['axes'][1]:>14}{altitude:>{12 * bool(altitude)}}{'users':>9}{'load':>6}  sends to"
+    altitude = "  altitude m" if site["air_to_ground"] else ""
+    axes = "".join(f"{axis:>14}" for axis in site["axes"])
+    yield f"{'':9}{axes}{altitude}{'users':>9}{'load':>6}  sends to"
     for relay in plan["relays"]:
         place = "".join(f"{relay[axis]:z14.{plan['decimals']}f}" for axis in site["axes"])
         place += f"{relay['altitude']:12.1f}" if altitude else ""

@@ -21,6 +21,7 @@ from envpg.runs.folder import (
     finish,
     place_for,
     read_job,
+    resumable,
     write_json,
 )
 from envpg.runs.history import Record
@@ -102,7 +103,8 @@ def resume(
             error.solution.save(kept := place_for(run, "failed"), force=True)
             error.add_note(f"The progress so far is in {kept}")
         raise
-    solution.save(place_for(run, solution.status), force=True)
+    with resumable(run):
+        solution.save(place_for(run, solution.status), force=True)
     if solution.status != "interrupted":
         finish(run)
     return solution

@@ -24,6 +24,7 @@ from envpg.runs.folder import (
     finish,
     place_for,
     read_job,
+    resumable,
     write_csv,
     write_json,
     writing,
@@ -170,7 +171,10 @@ def _curve(
 def _written(plan: Any, folder: Path, inputs: list[Path]) -> dict[str, Any]:
     from envpg.relay.files import write_plan
 
-    with writing(place_for(folder, plan.solution.status), PLAN_FILES, True, inputs) as draft:
+    with (
+        resumable(folder),
+        writing(place_for(folder, plan.solution.status), PLAN_FILES, True, inputs) as draft,
+    ):
         return write_plan(plan, draft)
 
 

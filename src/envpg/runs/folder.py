@@ -73,6 +73,16 @@ def read_job(folder: Path) -> dict[str, Any] | None:
         raise InputError(f"{path} is damaged ({error}): start the run again with --force") from None
 
 
+@contextmanager
+def resumable(folder: Path) -> Iterator[None]:
+    """Around the writing of a result, whose failure loses nothing."""
+    try:
+        yield
+    except OSError as error:
+        error.add_note(f"The checkpoints in {folder} are kept: make room, and resume")
+        raise
+
+
 def finish(folder: Path) -> None:
     """Drop what only served to resume."""
     with suppress(FileNotFoundError):
