@@ -91,4 +91,24 @@ def two_queues(room=300):
     return Large("two queues", 0.999, successors, arrays, np.full(room**2, room**-2.0))
 
 
-MODELS = {"random": random_model, "queues": two_queues}
+def reservoir(levels=1_050, hours=96):
+    """A store that is filled at an hourly price and drained by demand: a periodic chain, added after tuning.
+
+    Each parameter changes the demand in a tenth of the period.
+    """
+    hour, level = np.indices((hours, levels)).reshape(2, -1)
+    bought, wanted = np.arange(4)[:, None] * 12, np.arange(6) * 7
+    left = level[:, None, None] + bought - wanted
+    successors = ((hour[:, None, None] + 1) % hours * levels + left.clip(0, levels - 1)).astype(np.int32)
+    price = (1 + 0.6 * np.sin(2 * np.pi * hour / hours))[:, None] * bought.T / 20 + level[:, None] / 5_000
+    short, period = np.maximum(-left, 0) / 4, hour * PARAMETERS // hours
+
+    def arrays(z, xp):
+        tilted = xp.exp(z[:, None] * np.arange(6) / 20)
+        chances = (tilted / tilted.sum(axis=-1, keepdims=True))[period, None]
+        return xp.broadcast_to(chances, successors.shape), price + (chances * short).sum(axis=-1)
+
+    return Large("reservoir", 0.998, successors, arrays, np.full(len(hour), 1 / len(hour)))
+
+
+MODELS = {"random": random_model, "queues": two_queues, "reservoir": reservoir}

@@ -10,6 +10,7 @@ from scipy.optimize import linprog
 
 import envpg
 from envpg import Constraint
+from envpg.search.region import Region
 
 METHODS = [("exact", 1e-5), ("learn", 0.05)]
 
@@ -181,3 +182,20 @@ def test_what_cannot_be_met_is_named(method):
 def test_a_bad_constraint_names_its_fix(call, message):
     with pytest.raises(envpg.InputError, match=message):
         call()
+
+
+def test_a_bound_of_zero_that_the_first_design_meets_exactly():
+    solution = envpg.solve(
+        shops(budget=Constraint(lambda design: 0.1 * design["size"].sum() - 0.3, at_most=0))
+    )
+    assert solution.constraints["budget"].multiplier == pytest.approx(40 / 3, rel=1e-3)
+
+
+def test_two_bounds_make_an_equality():
+    def total(design):
+        return design["size"].sum()
+
+    problem = shops(most=Constraint(total, at_most=2.5), least=Constraint(total, at_least=2.5))
+    assert 3 * Region(problem).nearest(np.array([0.9, 0.2])).sum() == pytest.approx(2.5)
+    solution = envpg.solve(problem)
+    assert (solution.status, solution.cost) == ("solved", pytest.approx(1.5))

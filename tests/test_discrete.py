@@ -163,3 +163,25 @@ def test_an_environment_gets_legal_values_and_reports_auxiliary_costs():
 def test_a_bad_discrete_design_names_its_fix(call, message):
     with pytest.raises(envpg.InputError, match=message):
         call()
+
+
+def test_a_large_integer_does_not_overflow():
+    problem = one_step({"n": envpg.Integer(0, 200_000)}, lambda design: 1.0 * (design["n"] - 1000) ** 2)
+    assert envpg.value_and_grad(problem, {"n": 101_000})[0] == 1e10
+    with pytest.raises(envpg.InputError, match="32 bits"):
+        envpg.solve(problem, "learn")
+
+
+def test_a_search_climbs_to_the_few_feasible_designs():
+    enough = envpg.Constraint(lambda design: design["n"].sum(), at_least=110)
+    problem = one_step(
+        {"n": envpg.Integer(0, 10, 12)}, lambda d: 1.0 * d["n"].sum(), constraints={"enough": enough}
+    )
+    assert envpg.solve(problem, envpg.Exact(starts=1, moves=8)).cost == 110
+
+
+def test_nan_at_one_discrete_design_is_named():
+    with pytest.raises(
+        envpg.InputError, match=r"At n=[345], state 0, action 0 has a cost that is not finite"
+    ):
+        envpg.solve(one_step({"n": envpg.Integer(0, 5)}, lambda design: jnp.sqrt(2.0 - design["n"])))

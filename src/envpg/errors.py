@@ -22,6 +22,10 @@ class SolveError(RuntimeError):
     step: int = 0  # how many simulator steps had been taken
 
 
+class WorkerError(SolveError):
+    """An executor could not do its work, which says nothing of the problem. The run can be resumed."""
+
+
 def suggestion(name: object, known: Iterable[str]) -> str:
     """Words that end a message about an unknown name."""
     nearest = difflib.get_close_matches(str(name), list(known), n=1, cutoff=0)

@@ -3,13 +3,13 @@
 import pickle
 import signal
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed
 from contextlib import contextmanager
 from typing import Any
 
 import cloudpickle
 
-from envpg.errors import InputError, SolveError
+from envpg.errors import InputError, WorkerError
 
 
 def packed(thing: Any) -> bytes:
@@ -21,14 +21,14 @@ def packed(thing: Any) -> bytes:
         ) from error
 
 
-def each_result(executor: Executor | None, calls: Iterable[Callable[[], Any]]) -> Iterator[Any]:
-    """What the calls return, in order. Without an executor they run here."""
+def each_result(executor: Executor | None, calls: Iterable[Callable[[], Any]]) -> Iterator[tuple[int, Any]]:
+    """Each call's number and result, as they finish. Without an executor they run here."""
     if executor is None:
-        yield from (call() for call in calls)
+        yield from enumerate(call() for call in calls)
         return
     with watched([]) as futures:
         futures += [executor.submit(_unpacked_call, packed(call)) for call in calls]
-        yield from (future.result() for future in futures)
+        yield from ((futures.index(future), future.result()) for future in as_completed(futures))
 
 
 @contextmanager
@@ -36,8 +36,14 @@ def watched(futures: list[Future]) -> Iterator[list[Future]]:
     """However the block ends, no work is left waiting."""
     try:
         yield futures
-    except BrokenExecutor as error:
-        raise SolveError("A worker process died: look for a crash or lack of memory") from error
+    except ImportError as error:
+        raise WorkerError(f"A worker lacks a module ({error}): install it there, and resume") from error
+    except Exception as error:
+        if (
+            isinstance(error, BrokenExecutor | CancelledError) or type(error).__name__ == "KilledWorker"
+        ):  # Dask's
+            raise WorkerError("A worker was lost: look for a crash or lack of memory, and resume") from error
+        raise
     finally:
         for future in futures:
             future.cancel()

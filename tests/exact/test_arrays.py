@@ -67,6 +67,7 @@ def test_pymdptoolboxs_three_shapes_of_reward(form):
     per_pair = (moves * per_move).sum(axis=-1).T
     for given, mean in (
         (form(per_move), per_pair),
+        (list(map(sparse.csr_matrix, per_move)), per_pair),
         (per_pair, per_pair),
         (per_pair[:, 0], per_pair[:, [0, 0, 0]]),
     ):

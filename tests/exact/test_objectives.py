@@ -5,7 +5,16 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from problems import central_differences, fixed, leaving, random_model, repair, single_queue, tabular
+from problems import (
+    central_differences,
+    fixed,
+    leaving,
+    random_model,
+    random_tables,
+    repair,
+    single_queue,
+    tabular,
+)
 
 import envpg
 
@@ -162,3 +171,16 @@ def test_a_fault_at_a_design_on_the_way_is_named():
     problem = replace(tabular(tables, envpg.Discounted(0.5), high=1.5), build_cost=lambda design: design["z"])
     with pytest.raises(envpg.InputError, match=r"At z=0\.[0-4].*, state 0, action 0 has a negative"):
         envpg.solve(problem, LOCAL)
+
+
+@pytest.mark.parametrize("states", [8, 400])
+def test_a_huge_penalty_that_is_never_paid_changes_nothing(states):
+    plain = random_tables(0, states)
+    start = np.append(np.full(states, 1 / states), 0)
+    successors, probabilities, costs = (np.concatenate([table, table[:1]]) for table in plain[:3])
+    successors[-1], costs[-1] = states, 1e13
+    found, expected = (
+        envpg.optimal_policy(fixed(tables, envpg.Discounted(0.9)), {}).cost
+        for tables in (envpg.Tables(successors, probabilities, costs, start), plain)
+    )
+    assert found == pytest.approx(expected, rel=1e-8)

@@ -162,3 +162,19 @@ def test_a_zone_needs_an_area(tmp_path):
     (tmp_path / "zones.json").write_text(points([([1, 2], {})]))
     with pytest.raises(InputError, match="feature 1 is a Point, which has no area"):
         read_zones(tmp_path / "zones.json", True)
+
+
+@pytest.mark.parametrize(
+    ("place", "zone"),
+    [
+        ((10, 20), shapely.box(-179, -80, 179, 80)),
+        ((89, 20), shapely.Polygon([(longitude, 88) for longitude in range(-180, 180, 10)])),
+        ((-89, 20), shapely.box(-180, -90, 180, -88)),
+        ((0, 179.9), shapely.GeometryCollection([shapely.box(-179, -1, 179, 1), shapely.Polygon()])),
+    ],
+    ids=["most of the world", "round a pole", "a cap", "across the meridian"],
+)
+def test_a_zone_that_wraps_covers_what_was_meant(place, zone):
+    site = Site(Users.at([place], geographic=True), place, 1, no_fly=zone)
+    assert site.frame.shapes_in_plane(zone, 30).contains(shapely.Point(0, 0).buffer(20))
+    assert site.doubts == []

@@ -117,3 +117,14 @@ def test_many_users_are_searched_on_a_summary_and_all_kept_in_range():
     assert plan.solution.status == "solved"
     assert np.linalg.norm(positions - plan.relays[plan.user_targets], axis=1).max() <= 2.5
     assert along(plan)[1] == pytest.approx(4.5, abs=0.01)
+
+
+def test_partial_coverage_with_a_far_base():
+    site = Site(Users.at([[0, 0], [0.5, 0], [0, 0.5]]), (100, 0), 2, access_range=1, partial=True)
+    assert plan_relays(site).served.all()
+
+
+def test_only_those_out_of_reach_are_named():
+    users = Users.at([[1.5, 0], [3, 5]], ids=["near", "far"])
+    plan = plan_relays(Site(users, (10, 0), 0, fixed=[(1, 0), (3, 0)], access_range=1))
+    assert plan.breaches()["access_range"].startswith("far is out of reach")

@@ -20,9 +20,10 @@ def tell(result: dict[str, Any], out: Path, as_json: bool, summary: str | None =
         print(json.dumps(result, indent=2))
     else:
         print(summary or "\n".join(_curve_lines(result) if "curve" in result else _plan_lines(result)))
-        print(f"Wrote {place_for(out, status)}: see report.html")
+        if "files" in result:
+            print(f"Wrote {place_for(out, status)}: see report.html")
     if status == "interrupted":
-        problem = "" if "plan" in result else " FILE.py:NAME"
+        problem = "" if result.keys() & {"plan", "curve"} else " FILE.py:NAME"
         print(f"envpg: stopped early. To carry on: envpg resume {out}{problem}", file=sys.stderr)
         return INTERRUPTED
     if status != "solved" and (breaches := advice.get("breaches")):

@@ -1,7 +1,7 @@
 """Bounds on a function of the design, or on the expected total of an auxiliary cost."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -90,21 +90,24 @@ class Limits(eqx.Module):
     factors: Any  # from a quantity's units to an excess; negative for `at_least`
 
     @staticmethod
-    def of(constraints: Mapping[str, Constraint], example: Design) -> "Limits":
+    def of(constraints: Mapping[str, Constraint], examples: Sequence[Design]) -> "Limits":
+        """Where a bound is 0, the size of its quantity at the `examples` stands in for it."""
         auxiliary, functions, bounds, factors = [], [], [], []
         for name, constraint in _ordered(constraints):
             size, scale = 1, abs(constraint.bound)
             if isinstance(constraint.quantity, str):
                 auxiliary.append(constraint.quantity)
             else:
-                functions.append(function := Snapshot(constraint.quantity, example))
+                functions.append(function := Snapshot(constraint.quantity, examples[0]))
                 if getattr(function.results, "dtype", np.dtype(bool)).kind not in "fiu":
                     raise InputError(
                         f"The constraint {name!r} must return a number or one array of numbers: "
                         "return the quantity, and give its bound as at_most or at_least"
                     )
                 size = function.results.size
-                scale = scale or np.nan_to_num(np.abs(function(example)), posinf=0).max(initial=0)
+                scale = scale or np.nan_to_num(
+                    np.abs([function(example) for example in examples]), posinf=0
+                ).max(initial=0)
             bounds += [constraint.bound] * size
             factors += [(1 if constraint.at_least is None else -1) / (scale or 1)] * size
         return Limits(tuple(auxiliary), tuple(functions), np.array(bounds, float), np.array(factors, float))

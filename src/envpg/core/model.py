@@ -69,9 +69,9 @@ class Model(eqx.Module):
             raise InputError("A subclass of Model takes a Choice of numbers only: number the options")
         return self
 
-    def faulty(self, design: Design) -> Bool[Array, ""] | bool:
-        """Whether `verify` would raise, as compiled code can tell."""
-        return False
+    def faulty(self, design: Design) -> Int[Array, ""] | int:
+        """2 if `verify` would raise, or 1 if only for an infinite cost, from which a search steps back."""
+        return 0
 
     def verify(self, design: Design) -> None:
         """Raise an `InputError` that names what is wrong with the model at this design, if anything is."""

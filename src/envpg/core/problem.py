@@ -13,7 +13,7 @@ from envpg.core.constraints import Constraint, Limits
 from envpg.core.external import ExternalSimulator
 from envpg.core.model import Model
 from envpg.core.objectives import Objective
-from envpg.core.parameters import Floats, Real
+from envpg.core.parameters import Floats, Points, Real
 from envpg.core.simulator import Simulator
 from envpg.core.snapshot import Snapshot
 from envpg.core.space import Design, DesignSpace
@@ -77,6 +77,10 @@ class Problem:
     def expected_constraints(self) -> dict[str, Constraint]:
         return {name: limit for name, limit in self.constraints.items() if limit.is_expected}
 
+    @property
+    def movable_rows(self) -> int:
+        return sum(kind.count for kind in self.design.values() if isinstance(kind, Points))
+
     @cached_property
     def example(self) -> Floats:
         """The numbers of a legal design, at which to trace and check the user's functions."""
@@ -114,10 +118,14 @@ class Problem:
         return snapshot
 
     def prepared_limits(self, design: Design) -> Limits:
-        return Limits.of(self.constraints, design) if self.constraints else _NO_LIMITS
+        if not self.constraints:
+            return _NO_LIMITS
+        rng = np.random.default_rng(0)
+        others = [self.space.from_unit(rng.random(self.space.size) * self.space.extent) for _ in range(3)]
+        return Limits.of(self.constraints, [design, *others])
 
 
-_NO_LIMITS = Limits.of({}, {})
+_NO_LIMITS = Limits.of({}, [])
 
 
 def _free(design: Design) -> Array:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -68,7 +69,7 @@ class DesignSpace(eqx.Module):
         numbers = (self.low + unit * self.scale).clip(self.low, self.high)
         if not self.discrete.any():
             return numbers
-        return _library(numbers).where(self.discrete, numbers.round(), numbers)
+        return library_of(numbers).where(self.discrete, numbers.round(), numbers)
 
     def decode(self, numbers: Any) -> Design:
         """The design that code in JAX gets. No gradient flows to a discrete parameter."""
@@ -98,11 +99,12 @@ class DesignSpace(eqx.Module):
 def _decoded(slot: Slot, numbers: Any) -> Any:
     if not slot.discrete:
         return numbers
-    whole = numbers.astype(np.int32)
+    whole = numbers.astype(np.int32 if slot.options else int)  # In a learner, int has 32 bits.
     if slot.is_text:
         return Chosen(whole, slot.options)
-    return _library(whole).asarray(np.array(slot.options))[whole] if slot.options else whole
+    return library_of(whole).asarray(np.array(slot.options))[whole] if slot.options else whole
 
 
-def _library(array: Any) -> Any:
-    return np if isinstance(array, np.ndarray | np.generic) else jnp
+def library_of(*arrays: Any) -> Any:
+    """jax.numpy if any of these is JAX's, and else NumPy, which keeps float64."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np

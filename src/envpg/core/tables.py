@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import ArrayLike
 from scipy import sparse
 
+from envpg.core.space import library_of
 from envpg.core.transitions import Spill
 from envpg.errors import InputError
 
@@ -59,9 +60,10 @@ class Tables(NamedTuple):
         rewards = R.toarray() if sparse.issparse(R) else R
         if np.shape(rewards[0]) == (size, size) and len(rewards) == count:
             products = (
-                p.multiply(r) if sparse.issparse(p) else r * p for p, r in zip(matrices, rewards, strict=True)
+                p.multiply(r) if sparse.issparse(p) else r.multiply(p) if sparse.issparse(r) else r * p
+                for p, r in zip(matrices, rewards, strict=True)
             )
-            rewards = _library(*rewards, *matrices).stack(
+            rewards = library_of(*rewards, *matrices).stack(
                 [product @ np.ones(size) for product in products], axis=1
             )
         rewards = _array(rewards)
@@ -70,7 +72,7 @@ class Tables(NamedTuple):
                 f"R must be [state], [state, action] or [action, state, state], got {rewards.shape}"
             )
         costs = (-rewards.reshape(size, -1) * np.ones(count)).T.ravel()
-        traced = _library(*matrices) is jnp
+        traced = library_of(*matrices) is jnp
         stacked = (
             jnp.concatenate(matrices) if traced else sparse.vstack(list(map(sparse.csr_array, matrices)))
         )
@@ -83,6 +85,13 @@ class Tables(NamedTuple):
             raise InputError("Mixed tables need equal numbers of states and actions, and one share")
         if set(self.auxiliary_costs or ()) != set(other.auxiliary_costs or ()):
             raise InputError("Mixed tables need the same auxiliary costs")
+        if any(
+            getattr(other, name) is not None and getattr(other, name) is not getattr(self, name)
+            for name in ("start", "terminal")
+        ):
+            raise InputError(
+                "Mixed tables have one start and one set of terminal states: give them to the mixture"
+            )
         pairs: Sequence[tuple[Any, Any]] = (self, 1 - jnp.asarray(share)), (other, share)
 
         def mean(*costs: Any) -> Any:
@@ -124,7 +133,7 @@ def _from_pairs(costs: Any, matrix: Any, states: np.ndarray, actions: np.ndarray
         raise InputError(f"State {states[repeated]}, action {actions[repeated]} is given twice")
     costs = costs[pair]
     valid = (pair >= 0) & (costs != np.inf)
-    costs = _library(costs).where(valid, costs, 0.0)
+    costs = library_of(costs).where(valid, costs, 0.0)
     if isinstance(matrix, jax.Array):  # It may depend on the design, so any entry may come to matter.
         return Tables(np.broadcast_to(np.arange(size), (*shape, size)), matrix[pair], costs, valid=valid)
 
@@ -149,9 +158,5 @@ def _from_pairs(costs: Any, matrix: Any, states: np.ndarray, actions: np.ndarray
     return Tables(successors, probabilities, costs, valid=valid, spill=spill)
 
 
-def _library(*arrays: Any) -> Any:
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
-
-
 def _array(values: Any) -> Any:
-    return _library(values).asarray(values, float)
+    return library_of(values).asarray(values, float)

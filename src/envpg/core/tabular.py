@@ -43,12 +43,16 @@ class _Arrays(NamedTuple):
     def transitions(self) -> Transitions:
         return Transitions.normalised(self.successors, self.probabilities, self.live, self.spill)
 
+    @property
+    def all_costs(self) -> list[Array]:
+        return [self.costs, *self.auxiliary_costs.values()]
+
     def per_action(self, costs: Array) -> Array:
         return self.transitions.mean(costs) if costs.ndim == 3 else jnp.where(self.live, costs, 0.0)
 
     def faults(self) -> dict[str, Array]:
         """Where each kind of fault lies: [state, action]."""
-        size, costs = len(self.start), [self.costs, *self.auxiliary_costs.values()]
+        size = len(self.start)
         given = Transitions(self.successors, self.probabilities, self.live * 1.0, self.spill)
         grades = given.worst(
             lambda to, chance: jnp.where(chance >= -SUM_TOLERANCE, (to < 0) | (to >= size), jnp.int8(2))
@@ -58,7 +62,7 @@ class _Arrays(NamedTuple):
             "has probabilities that do not sum to 1": abs(given.sums() - 1) > SUM_TOLERANCE,
             f"has a successor outside 0 to {size - 1}": grades == 1,
             "has a cost that is not finite: narrow the bounds, or mark a forbidden action in `valid`": (
-                ~jnp.isfinite(sum(map(self.per_action, costs)))
+                ~jnp.isfinite(sum(map(self.per_action, self.all_costs)))
             ),
         }
         return {fault: where & self.live for fault, where in faults.items()}
@@ -109,8 +113,10 @@ class TabularModel(Model):
 
     def faulty(self, design: Design) -> Array:
         tables = self.at(design)
-        anywhere: Any = sum(tables.faults().values())
-        return anywhere.any() | ~tables.valid.any(axis=-1).all() | tables.bad_start
+        *wrong, endless = tables.faults().values()
+        anywhere: Any = sum(wrong) + sum(jnp.isnan(tables.per_action(costs)) for costs in tables.all_costs)
+        fatal = anywhere.any() | ~tables.valid.any(axis=-1).all() | tables.bad_start
+        return jnp.where(fatal, 2, endless.any())
 
     def verify(self, design: Design) -> None:
         faults, has_action, bad_start = jax.device_get(_findings(self, design))

@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from envpg.driver.jobs import Brief, Job, job_for
 from envpg.driver.progress import progress_bar
 from envpg.driver.sampled import Evaluation, Measure
 from envpg.driver.spread import runs_of
-from envpg.errors import SolveError
+from envpg.errors import SolveError, WorkerError
 from envpg.learn.settings import Learn
 from envpg.runs.checkpoints import Checkpoints, Progress
 from envpg.runs.history import History, Record
@@ -66,7 +67,16 @@ def drive(
                 checkpoints.save(so_far(), now=True)
             policy, cut_short = job.local.policy(standings.winner), standings.heats_run < heats
             measure = job.measure(standings.winner, policy, standings.steps, cut_short)
-            return _solution(brief, so_far(), policy, measure, "interrupted" if cut_short else None)
+            if standings.leaders[0].restless and not cut_short:
+                warnings.warn(
+                    "The last local search used up its evaluations before it came to rest", stacklevel=3
+                )
+            # Even after the last heat, so that a caller with more to solve stops too.
+            return _solution(brief, so_far(), policy, measure, "interrupted" if stop.is_set() else None)
+        except WorkerError:
+            if checkpoints and records:
+                checkpoints.save(so_far(), now=True)
+            raise
         except SolveError as error:
             if records and isinstance(brief.settings, Learn):
                 costs = 1 + job.region.limits.expected

@@ -1,8 +1,10 @@
 """Solving: once, again from where a run stopped, or for many problems and seeds."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import Any
 from envpg.core.problem import Problem
 from envpg.driver.jobs import Brief, Settings, as_json, from_json, named_settings
 from envpg.driver.loop import drive
-from envpg.errors import InputError, SolveError
+from envpg.errors import InputError, SolveError, WorkerError
 from envpg.parcels import checked_executor, each_result
 from envpg.runs.folder import (
     CHECKPOINTS,
@@ -89,12 +91,13 @@ def resume(
     except (KeyError, TypeError) as error:
         raise InputError(f"{run / CHECKPOINTS / JOB} is damaged: {error!r}") from None
     if job.get("starts"):
-        name, settings = named_settings(problem, method)
-        method = replace(settings, starts=job["starts"]) if name != "oracle" else settings  # type: ignore[call-arg]
+        method = replace(named_settings(problem, method)[1], starts=job["starts"])  # type: ignore[call-arg]
     try:
         solution = drive(
             Brief.of(problem, method, steps, seed), progress, callback, executor, run / CHECKPOINTS, began
         )
+    except WorkerError:
+        raise
     except SolveError as error:
         if error.solution is None:
             if not any((run / CHECKPOINTS).glob("state-*")):
@@ -118,7 +121,10 @@ def sweep(
     steps: int | None = None,
     executor: Executor | None = None,
 ) -> list[Solution]:
-    """Solve each problem with each seed, side by side on `executor`. Seeds vary fastest in the list."""
+    """Solve each problem with each seed, side by side on `executor`. Seeds vary fastest in the list.
+
+    After Ctrl-C, the list holds those that had finished.
+    """
     checked_executor(executor)
     seeds = list(seeds)
     cases = [
@@ -129,12 +135,17 @@ def sweep(
     answers = each_result(
         executor, (partial(_portable, problem, method, steps, seed) for problem, seed in cases)
     )
-    solutions = []
-    for (problem, _), (solution, policy) in zip(cases, answers, strict=True):
-        solutions.append(replace(solution, policy=from_arrays(policy, solution.design, problem)))
-        if solution.status == "interrupted":
-            break
-    return solutions
+    solutions = {}
+    with suppress(KeyboardInterrupt):
+        for number, (solution, policy) in answers:
+            solutions[number] = replace(
+                solution, policy=from_arrays(policy, solution.design, cases[number][0])
+            )
+            if solution.status == "interrupted":
+                break
+    if len(solutions) < len(cases):
+        warnings.warn(f"Stopped after {len(solutions)} of {len(cases)} solves", stacklevel=2)
+    return [solutions[number] for number in sorted(solutions)]
 
 
 def _portable(problem: Problem, method: Any, steps: int | None, seed: int) -> tuple[Solution, dict[str, Any]]:

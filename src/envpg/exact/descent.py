@@ -99,10 +99,7 @@ def _evaluated(known: KnownProblem, search: Search, moves: Array) -> Search:
     onward = search._replace(descent=descent, best=best, guess=guess, age=search.age + 1)
     if limits.size:
         onward = _with_rounds(onward)
-    # An infinite cost may only mark a bad corner of the box, so the search steps back from it.
-    troubled = analysis.stalled | analysis.faulty & jnp.isfinite(
-        analysis.totals.sum() + analysis.values.sum()
-    )
+    troubled = analysis.stalled | analysis.faulty
     return _either(troubled, search._replace(troubled=troubled), onward)
 
 

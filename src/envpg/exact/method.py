@@ -7,12 +7,12 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from envpg.core.parameters import Floats, Points
+from envpg.core.parameters import Floats
 from envpg.core.policy import Policy, TablePolicy, table_policy
 from envpg.core.problem import Problem
 from envpg.exact.chain import DENSE_STATES
 from envpg.exact.descent import Search, best_policy, descend
-from envpg.exact.known import Guess, KnownProblem
+from envpg.exact.known import TOLERANCE, Guess, KnownProblem
 from envpg.exact.theorem import Question
 from envpg.exact.trouble import answered, no_optimum, stronger
 from envpg.limits import check_whole
@@ -51,7 +51,6 @@ class Exact:
     def heats(self, problem: Problem, work: int) -> list[Heat]:
         space = problem.space
         affordable = SEARCH_WORK // (work * (8 if problem.expected_constraints else 1))
-        rows = sum(kind.count for kind in problem.design.values() if isinstance(kind, Points))
         discrete, count = int((space.discrete & (space.extent > 0)).sum()), combinations(space)
         smooth = bool(space.smooth.any())
         effort = 3 if problem.constraints else 1
@@ -59,7 +58,11 @@ class Exact:
         final = Heat((Leg((200 + 50 * space.size) * effort, 1),))
 
         starts = self.starts or (int(np.clip(affordable // 4, 2, 32)) if smooth or discrete else 1)
-        moves = min(32 + 384 * rows, affordable) * smooth if self.moves is None else self.moves * smooth
+        moves = (
+            min(32 + 384 * problem.movable_rows, affordable) * smooth
+            if self.moves is None
+            else self.moves * smooth
+        )
         # Without a gradient to follow, a candidate costs one evaluation and not some thirty.
         tries = max(affordable * (1 if smooth else 30), 16 * discrete + 16)
         neighbours = (
@@ -83,14 +86,15 @@ class ExactSearch:
     concurrent = True
 
     def __init__(self, settings: Exact, problem: Problem) -> None:
+        # A bound on an expected cost is met to within less than a search's usual tolerance.
+        tolerance = min(settings.tolerance, TOLERANCE) if problem.expected_constraints else settings.tolerance
         with jax.enable_x64(True):
-            self.known = known = KnownProblem.of(problem, settings.tolerance).on_device()
+            self.known = known = KnownProblem.of(problem, tolerance).on_device()
             self.cold, self.space = known.cold(), problem.space
             self.heats = settings.heats(problem, known.work())
             if known.shape(known.inner)[0] <= DENSE_STATES:
                 self.known = known._replace(tolerance=0 * known.tolerance)
-        has_points = any(isinstance(kind, Points) for kind in problem.design.values())
-        self.first_step = FIRST_STEP_OF_POINTS if has_points else FIRST_STEP
+        self.first_step = FIRST_STEP_OF_POINTS if problem.movable_rows else FIRST_STEP
 
     def start(self, unit: Floats, seed: int) -> Search:
         return self._begin(unit, self.cold, False)
@@ -112,6 +116,7 @@ class ExactSearch:
             feasible=state.best.feasible,
             gradient=gradient,
             prices=prices,
+            restless=not state.descent.done,
         )
 
     def descended(self, state: Search, effort: int, moves: np.ndarray) -> Search:

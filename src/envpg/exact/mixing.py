@@ -88,7 +88,7 @@ def best_mixture(known: KnownProblem, numbers: Array, lagrangian: Lagrangian, gu
     analysis = analyse(known, question, chain)
     cost = jnp.where(jnp.isfinite(last.cost) & ~unfinished, analysis.cost, jnp.inf)
     return analysis._replace(
-        cost=cost, rough_cost=cost, guess=last.guess, stalled=analysis.stalled | last.stalled
+        cost=cost, rough_cost=cost, guess=last.guess, stalled=analysis.stalled | last.stalled | unfinished
     )
 
 

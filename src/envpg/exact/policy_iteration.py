@@ -83,7 +83,9 @@ def policy_iteration(
             live * softness.paid(policy, chain.costs, chain.valid),
         )
         values, stalled = course.totals(
-            per_step, last.valued.values, _goal(last, per_step, must_end, improves)
+            per_step,
+            last.valued.values,
+            _goal(last, per_step, must_end, improves)._replace(usual=_usual(chain, last.valued.values)),
         )
         changed = jnp.array(False)
         if improves:
@@ -92,7 +94,7 @@ def policy_iteration(
             own, least = (
                 live * softness.paid(p, action_values, chain.valid) - values for p in (policy, best)
             )
-            gains = own - least > SMALLEST_GAIN * (abs(values) + abs(values).mean())
+            gains = own - least > SMALLEST_GAIN * (abs(values) + _usual(chain, values))
             # A soft policy has no ties to protect, and its last small step doubles the correct digits.
             switch = gains if softness.temperature is None else True
             policy, residuals, changed = (
@@ -107,8 +109,10 @@ def policy_iteration(
 
         span = residuals.max(initial=0) - least.min(initial=0)
         allowed = tolerance * _step_size(chain, per_step, values, must_end) * chain.iterative
-        rounding = 4 * ROUNDING * (abs(values).max() + abs(per_step).max())
-        settled = (span <= allowed) | ~changed & (abs(own).max() <= rounding)
+        # Each state is held to its own size. Only if that fails twice may rounding from others be to blame.
+        sizes = abs(values) + abs(per_step)
+        sizes = jnp.where(last.changed, sizes + _usual(chain, values), sizes.max())
+        settled = (span <= allowed) | ~changed & (abs(own) <= allowed / 2 + 4 * ROUNDING * sizes).all()
         stalls = last.stalls + stalled * jnp.where(changed, 1, MAX_STALLS)
         valued = Valued(policy, values, residuals, span, settled, ~settled & (stalls >= MAX_STALLS))
         return _Iterate(valued, changed, allowed, last.iterations + 1, stalls)
@@ -122,6 +126,12 @@ def policy_iteration(
     no, zero, count = jnp.array(False), jnp.zeros(()), jnp.zeros((), int)
     first = _Iterate(Valued(policy, values, 0 * values, zero + jnp.inf, no, no), ~no, zero, count, count)
     return jax.lax.while_loop(unfinished, iterate, first).valued
+
+
+def _usual(chain: Chain, values: Array) -> Array:
+    """The size of the values, unswayed by a huge penalty in a state that is never reached."""
+    from_start = 1e3 * chain.start @ abs(values)
+    return jnp.minimum(abs(values).mean(), jnp.where(from_start > 0, from_start, jnp.inf))
 
 
 def _step_size(chain: Chain, per_step: Array, values: Array, must_end: bool) -> Array:

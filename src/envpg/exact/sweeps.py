@@ -28,6 +28,7 @@ class Goal(NamedTuple):
 
     residual: Any = 0.0
     runs: Any = jnp.inf
+    usual: Any = 0.0  # the size of the solution, whose rounding reaches every entry; 0 if not known
 
 
 class _Runs(NamedTuple):
@@ -44,7 +45,8 @@ def settle(step: Linear, constant: Array, guess: Array, goal: Goal) -> tuple[Arr
     """The solution, and whether progress towards it stalled."""
 
     def unsettled(x: Array, residual: Array) -> Array:
-        return (abs(residual) - ROUNDING * abs(x).max()).max() > goal.residual
+        usual = jnp.where(goal.usual > 0, goal.usual, abs(x).max())
+        return (abs(residual) - ROUNDING * (abs(x) + usual)).max() > goal.residual
 
     def block(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         x, residual, count = state

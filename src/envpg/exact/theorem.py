@@ -36,13 +36,13 @@ def analyse(known: KnownProblem, question: Question, chain: Chain | None = None)
         chain = chain.surcharged(known.surcharge(known.inner, design, question.prices))
         question = question._replace(guess=jax.tree.map(jnp.asarray, question.guess or known.cold()))
         analysis = (_optimal if question.policy is None else _following)(known, chain, question)
-    faulty = known.model.faulty(design) | known.rules.average & chain.terminal.any()
+    faults = jnp.maximum(known.model.faulty(design), 2 * (known.rules.average & chain.terminal.any()))
 
     def guarded(cost: Array) -> Array:
-        return jnp.where(jnp.isfinite(cost) & ~faulty, cost, jnp.inf)
+        return jnp.where(jnp.isfinite(cost) & (faults == 0), cost, jnp.inf)
 
     return analysis._replace(
-        cost=guarded(analysis.cost), rough_cost=guarded(analysis.rough_cost), faulty=faulty
+        cost=guarded(analysis.cost), rough_cost=guarded(analysis.rough_cost), faulty=faults == 2
     )
 
 

@@ -69,6 +69,11 @@ def no_optimum(known: KnownProblem, question: Question) -> SolveError:
     return SolveError(
         f"{at}, the cost is not finite or policy iteration did not settle: "
         "look for NaN in the model or the build cost, or a cycle whose total cost is negative"
+        + (
+            ", perhaps only at the price of a constraint that rewards circling"
+            if known.limits.expected
+            else ""
+        )
     )
 
 

@@ -39,6 +39,12 @@ class JaxEngine(eqx.Module):
         actions = actions_of(getattr(simulator, "action_space", None))
         design, key = problem.example_design(), new_key(0)
         _check_signatures(simulator)
+        for name, kind in problem.design.items():
+            if kind.discrete and np.abs([kind.low, kind.high]).max(initial=0) ** 2 >= 2**31:
+                raise InputError(
+                    f"A learner's integers have 32 bits, in which {name!r} could not be "
+                    "squared: count it in larger units"
+                )
         reset = _pure("reset", eqx.Partial(_reset, simulator), design, key)
         step = _pure(
             "step",

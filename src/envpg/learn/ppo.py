@@ -24,7 +24,7 @@ from envpg.limits import check_whole
 from envpg.search.annealing import Knobs
 
 CLIP = 0.2
-TRACE_DECAY = float(__import__("os").environ.get("TD", 0.8))
+TRACE_DECAY = 0.8
 FIRST_SPREAD = 0.5  # of raw actions
 # PPO's shares of the annealed knobs. It takes many more steps on each batch than Algorithm 1.
 ACTOR_RATE, CRITIC_RATE, ENTROPY_WEIGHT = 0.15, 0.3, 0.1

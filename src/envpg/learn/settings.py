@@ -4,7 +4,6 @@ import warnings
 from dataclasses import dataclass
 
 from envpg.core.findings import Perturb
-from envpg.core.parameters import Points
 from envpg.core.problem import Problem
 from envpg.errors import InputError
 from envpg.learn.actions import Choices
@@ -58,12 +57,12 @@ class Learn:
 
     def searches(self, problem: Problem) -> bool:
         """Nothing but a search moves a discrete parameter, so that is searched whatever the settings."""
-        wanted = _has_points(problem) and self.annealing is None if self.search is None else self.search
+        wanted = problem.movable_rows > 0 and self.annealing is None if self.search is None else self.search
         return wanted or combinations(problem.space) > 1
 
     def default_steps(self, problem: Problem) -> int:
         if self.searches(problem):
-            return 25_000_000 if self.search or _has_points(problem) else 5_000_000
+            return 25_000_000 if self.search or problem.movable_rows else 5_000_000
         return self.starts * (
             3_000_000
             if problem.expected_constraints
@@ -132,7 +131,7 @@ class Learn:
         self, problem: Problem, world: World, safe: Perturb, steps: int, episode: int
     ) -> tuple[Recipe, list[Heat]]:
         discrete = combinations(problem.space) > 1
-        if discrete and not _has_points(problem):
+        if discrete and not problem.movable_rows:
             recipe = self.recipe(world, safe, max(steps // 8, MIN_STEPS))
             return recipe, discrete_heats(steps, recipe.shape, self.annealing or descent(recipe), 8 * episode)
         for runs in (8, 32, 128, 512):
@@ -141,10 +140,6 @@ class Learn:
             if len(heats) >= ENOUGH_HEATS:
                 break
         return recipe, heats
-
-
-def _has_points(problem: Problem) -> bool:
-    return any(isinstance(kind, Points) for kind in problem.design.values())
 
 
 PAPER = Learn(

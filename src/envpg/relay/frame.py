@@ -40,7 +40,7 @@ class Flat:
     def shapes_in_plane(self, shapes: Any, reach: float) -> Any:
         import shapely
 
-        return shapely.transform(_valid_union(shapely.get_parts(shapes)), self.to_plane)
+        return shapely.transform(_valid_union(polygons_of(shapes)), self.to_plane)
 
 
 @dataclass(frozen=True)
@@ -102,9 +102,11 @@ class Globe:
         window = shapely.box(
             longitude - east, max(-90, latitude - north), longitude + east, min(90, latitude + north)
         )
-        near = shapely.segmentize(shapely.intersection(repeated_around(shapes), window), LONGEST_EDGE)
+        near = shapely.segmentize(
+            shapely.intersection(repeated_around(shapes, self.centre), window), LONGEST_EDGE
+        )
         return _valid_union(
-            shapely.get_parts(shapely.transform(near, lambda points: self.to_plane(points[:, ::-1])))
+            polygons_of(shapely.transform(near, lambda points: self.to_plane(points[:, ::-1])))
         )
 
 
@@ -128,28 +130,40 @@ def arcs(positions: ArrayLike, other: ArrayLike) -> np.ndarray:
     )
 
 
-def repeated_around(shapes: Any) -> Any:
-    """Polygons in longitude and latitude, joined across the 180th meridian and repeated a turn either way."""
+def repeated_around(shapes: Any, centre: np.ndarray) -> Any:
+    """Polygons in longitude and latitude as one shape, repeated a turn either way.
+
+    GeoJSON takes an edge from 179 to -179 the long way round. Near that meridian or a pole, where
+    `centre` is, whoever drew it meant the short way.
+    """
     import shapely
 
-    def unwrapped(ring: Any, near: float | None = None) -> np.ndarray:
-        points = np.array(ring.coords)[:, :2]
-        jumps = np.diff(points[:, 0])
-        turns = np.where((abs(jumps) > 180) & (abs(jumps) < 360), -np.sign(jumps), 0)
-        if turns.any() and not turns.sum():  # An edge that leaps most of the way round takes the short way.
-            points[1:, 0] += 360 * turns.cumsum()
-        return points if near is None else points + np.array([360 * round((near - points[0, 0]) / 360), 0])
+    short_way = abs(centre[1]) > 150 or abs(centre[0]) > 75
 
-    polygons = []
-    for polygon in shapely.get_parts(shapes):
-        shell = unwrapped(polygon.exterior)
-        middle = (shell[:, 0].min() + shell[:, 0].max()) / 2
-        holes = [unwrapped(ring, middle) for ring in polygon.interiors]
-        polygons += [
-            shapely.Polygon(shell + turn, [hole + turn for hole in holes])
-            for turn in np.outer([-360, 0, 360], [1, 0])
-        ]
-    return _valid_union(polygons)
+    def area(ring: Any) -> Any:
+        points = shapely.get_coordinates(ring)
+        jumps = np.diff(points[:, 0])
+        turns = np.where(short_way & (abs(jumps) > 180) & (abs(jumps) < 360), -np.sign(jumps), 0)
+        if not (turns.sum() and (abs(jumps) == 360).any()):
+            points[1:, 0] += 360 * turns.cumsum()
+            if turns.sum():  # It goes round a pole.
+                pole = np.copysign(90, points[:, 1].mean())
+                points = np.vstack([points, [points[-1, 0], pole], [points[0, 0], pole]])
+        return _valid_union(
+            [shapely.Polygon(points + turn) for turn in np.outer([-720, -360, 0, 360, 720], [1, 0])]
+        )
+
+    areas = [list(map(area, shapely.get_rings(polygon))) for polygon in polygons_of(shapes)]
+    return shapely.union_all(
+        [shell - shapely.union_all(holes) if holes else shell for shell, *holes in areas]
+    )
+
+
+def polygons_of(shapes: Any) -> list[Any]:
+    import shapely
+
+    parts = shapely.get_parts(shapely.get_parts(shapes))
+    return [part for part in parts if part.geom_type == "Polygon" and not part.is_empty]
 
 
 def _valid_union(polygons: Any) -> Any:

@@ -24,7 +24,7 @@ class Reach(NamedTuple):
     range's worth of excess length, and only the final routing is `strict`, at a design that is held still.
     """
 
-    ranges: Any  # of access and of backhaul
+    ranges: Any  # of access and of backhaul or, if strict, of each state
     price: Any
     giving_up: Any  # the most that a user pays, where users may be left out; else infinite
     strict: bool = False
@@ -111,7 +111,8 @@ class RelayNetwork(Model):
 
     def _ranges(self, states: Array) -> Array:
         assert self.reach is not None
-        return jnp.where(states < self.relays, self.reach.ranges[1], self.reach.ranges[0])
+        ranges = jnp.asarray(self.reach.ranges)
+        return ranges[states] if self.reach.strict else jnp.where(states < self.relays, ranges[1], ranges[0])
 
 
 class RelaySimulator(eqx.Module, Simulator):

@@ -12,6 +12,7 @@ from matplotlib.patches import Circle, Patch, PathPatch
 from matplotlib.path import Path as Outline
 from matplotlib.ticker import MaxNLocator
 
+from envpg.relay.frame import polygons_of
 from envpg.relay.plan import Plan
 from envpg.relay.site import Site
 
@@ -188,7 +189,7 @@ def _draw_zones(axes: Axes, site: Site, shift: Any) -> None:
     import shapely
 
     zones = site.frame.shapes_in_plane(site.no_fly, 3 * (site.span or 1))
-    for polygon in shapely.get_parts(shapely.orient_polygons(zones)):
+    for polygon in polygons_of(shapely.orient_polygons(zones)):
         rings = [
             Outline(shapely.get_coordinates(ring) + shift, closed=True) for ring in shapely.get_rings(polygon)
         ]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from envpg.relay.frame import repeated_around
+from envpg.relay.frame import polygons_of, repeated_around
 from envpg.relay.site import Site
 
 if TYPE_CHECKING:
@@ -103,8 +103,10 @@ class Routes:
         import shapely
 
         if self.site.users.geographic:
-            return shapely.intersects_xy(repeated_around(self.site.no_fly), places[:, 1], places[:, 0])
-        zones = shapely.make_valid(shapely.get_parts(self.site.no_fly), method="structure")
+            return shapely.intersects_xy(
+                repeated_around(self.site.no_fly, self.site.frame.centre), places[:, 1], places[:, 0]
+            )
+        zones = shapely.make_valid(np.array(polygons_of(self.site.no_fly), object), method="structure")
         return shapely.intersects_xy(zones[:, None], *places.T).any(axis=0)
 
     def _lengths(self, senders: np.ndarray, altitudes: np.ndarray | float, targets: np.ndarray) -> np.ndarray:

@@ -41,28 +41,27 @@ class Field:
     def typical_cost(self) -> float:
         """Of a message that crosses the site in even hops."""
         site, hops = self.site, self.site.all_relays**0.5 + 1
-        length = min(site.span / hops, site.access_range or np.inf) or 1.0
-        radio = Radio.of(site)
+        radio, length = Radio.of(site), site.span / hops or 1.0
         link = 30 * radio.free_space * length**2 if site.air_to_ground else length**site.exponent
         return float(link * (1 + hops * site.backhaul_weight) + hops * site.hop_cost)
 
-    def reach(self, firmness: float | None, eased: ArrayLike = (1, 1)) -> Reach | None:
-        """The ranges, `eased` by these factors. Their price is `firmness` typical costs; None is a mask."""
+    @property
+    def ranges(self) -> np.ndarray:
+        """Of access and of backhaul."""
+        site = self.site
+        return np.array(
+            [given or NO_RANGE * (site.span or 1) for given in (site.access_range, site.backhaul_range)]
+        )
+
+    def reach(self, firmness: float) -> Reach | None:
+        """The ranges, at a price of `firmness` typical costs."""
         site = self.site
         if not site.has_ranges:
             return None
-        ranges = (
-            np.array(
-                [given or NO_RANGE * (site.span or 1) for given in (site.access_range, site.backhaul_range)]
-            )
-            * eased
-        )
-        if firmness is None:
-            return Reach(ranges, np.array(0.0), np.array(np.inf), strict=True)
         # Serving one more user is worth more than any detour.
         unit = self.typical_cost * (100 if site.partial else 1)
         return Reach(
-            ranges * (1 - SAFETY), np.array(firmness * unit), np.array(unit if site.partial else np.inf)
+            self.ranges * (1 - SAFETY), np.array(firmness * unit), np.array(unit if site.partial else np.inf)
         )
 
     def network(self, crowd: Crowd, reach: Reach | None) -> RelayNetwork:
@@ -148,7 +147,8 @@ class Field:
         bases = site.anchors[len(site.fixed_relays) :]
         way = bases[np.linalg.norm(bases - user, axis=1).argmin()] - user
         on_the_way = site.backhaul_range is not None or site.backhaul_weight > 0
-        stays = site.relays > 5 and rng.random() < 0.5  # Most of many relays stand among the users.
+        # Most of many relays stand among the users, and so do those that must reach them.
+        stays = (site.relays > 5 or site.access_range is not None) and rng.random() < 0.5
         return self.allowed(np.array([user + rng.random() * way * (on_the_way and not stays)]))[0]
 
     def _limits(self, network: RelayNetwork, covered: np.ndarray) -> dict[str, Callable[[Design], Array]]:

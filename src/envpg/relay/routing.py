@@ -8,6 +8,7 @@ import numpy as np
 
 from envpg import Design, Solution, TablePolicy, generalised_q, optimal_policy
 from envpg.relay.clusters import Crowd
+from envpg.relay.network import Reach
 from envpg.relay.plan import LEFT_OUT, Plan, Routes
 from envpg.relay.problem import Field, joining_hops
 
@@ -21,12 +22,15 @@ class Routed(NamedTuple):
 
 
 def best_routes(field: Field, design: Design, limited: bool) -> Routed:
-    """If `limited`, within the ranges, or else within the least that reach everyone who must be reached."""
+    """If `limited`, within the ranges, except for a sender who must be reached and cannot be."""
     crowd, reach, served = field.crowd, None, np.ones(len(field.crowd.points), bool)
     if limited and field.site.has_ranges:
         access, backhaul = _needed(field, design)
-        served = access <= 1 if field.site.partial and (access <= 1).any() else served
-        reach = field.reach(None, np.maximum(1, (1 + 1e-12) * np.array([access[served].max(), backhaul])))
+        within = access <= field.ranges[0]
+        served = within if field.site.partial and within.any() else served
+        needed = np.concatenate([backhaul, np.zeros(len(field.site.bases)), access[served]]) * (1 + 1e-12)
+        given = field.ranges[(np.arange(len(needed)) < len(backhaul)) * 1]
+        reach = Reach(np.maximum(needed, given), 0.0, np.inf, strict=True)
         shares = crowd.shares[served] if crowd.shares[served].any() else np.ones(served.sum())
         crowd = Crowd(crowd.points[served], shares / shares.sum())
     optimum = optimal_policy(field.routing(crowd, reach), design)
@@ -86,6 +90,13 @@ def _own_routes(field: Field, solution: Solution) -> Routed:
     site, targets = field.site, solution.policy.actions
     if not np.isfinite(solution.cost):
         return Routed(targets, np.full(len(targets), np.nan), solution.cost)
+    if site.reliability == 1:  # No message meets a relay that circles, so the learner has had no say there.
+        relays, ends = np.arange(site.all_relays), targets[: site.all_relays]
+        for _ in relays:
+            ends = np.where(ends < len(relays), targets[ends], ends)
+        if len(circling := relays[ends < len(relays)]):
+            targets = targets.copy()
+            targets[circling] = best_routes(field, solution.design, limited=False).targets[circling]
     chances = np.eye(site.all_relays + len(site.bases))[targets]
     values = generalised_q(
         field.routing(field.crowd, None), solution.design, solution.design, lambda _: chances
@@ -93,14 +104,13 @@ def _own_routes(field: Field, solution: Solution) -> Routed:
     return Routed(targets, values[np.arange(len(targets)), targets], solution.cost)
 
 
-def _needed(field: Field, design: Design) -> tuple[np.ndarray, float]:
-    """The share of the access range that each user needs, and that of the backhaul range."""
+def _needed(field: Field, design: Design) -> tuple[np.ndarray, np.ndarray]:
+    """The range that each user needs, and each relay."""
     from scipy.spatial import KDTree
 
-    site, network, reach = field.site, field.network(field.crowd, None), field.reach(None)
-    assert reach is not None
+    site, network = field.site, field.network(field.crowd, None)
     with jax.enable_x64(True):
         targets = network.targets(design)
-        longest = float(joining_hops(targets, site.all_relays).max())
+        backhaul = np.asarray(jax.jit(joining_hops, static_argnums=1)(targets, site.all_relays))
     servers = np.asarray(targets)[: None if site.direct else site.all_relays]
-    return KDTree(servers).query(network.users)[0] / reach.ranges[0], longest / reach.ranges[1]
+    return KDTree(servers).query(network.users)[0], backhaul

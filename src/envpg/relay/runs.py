@@ -21,9 +21,11 @@ from envpg.runs.folder import (
     RESULT,
     SOLUTION_FILES,
     claimed,
+    discard,
     finish,
     place_for,
     read_job,
+    recorded,
     resumable,
     write_csv,
     write_json,
@@ -117,6 +119,8 @@ def resume_plans(
         plan = plan_relays(
             site, **options, progress=progress, executor=executor, checkpoints=run / CHECKPOINTS
         )
+        if plan.solution.status != "interrupted":
+            _discard_other_plans(run, [])
         result = _written(plan, run, inputs)
     else:
         result = _curve(
@@ -135,8 +139,12 @@ def _curve(
     executor: Executor | None,
     inputs: list[Path],
 ) -> dict[str, Any]:
-    from envpg.relay.picture import save_curve
     from envpg.relay.planner import plan_relays
+
+    def rows() -> list[dict[str, Any]]:
+        return [
+            json.loads(path.read_text(encoding="utf-8")) for path in map(row_file, counts) if path.exists()
+        ]
 
     def row_file(count: int) -> Path:
         return run / CHECKPOINTS / f"done-{int(count)}.json"
@@ -146,10 +154,10 @@ def _curve(
         checkpoints = None if executor else run / CHECKPOINTS / _folder_name(count)
         return partial(plan_relays, replace(site, relays=count), **options, checkpoints=checkpoints)
 
-    for plan in each_result(executor, [call(count) for count in counts if not row_file(count).exists()]):
+    for _, plan in each_result(executor, [call(count) for count in counts if not row_file(count).exists()]):
         result = _written(plan, run / _folder_name(plan.site.relays), inputs)
         if result["status"] == "interrupted":
-            return result
+            return {"status": "interrupted", "curve": rows()}
         figures = {
             name: result["plan"][name] for name in ("k_means_cost", "saving", "longest_link", "left_out")
         }
@@ -157,7 +165,14 @@ def _curve(
             row_file(plan.site.relays),
             {"relays": plan.site.relays, "status": result["status"], "cost": result["cost"], **figures},
         )
-    rows = [json.loads(row_file(count).read_text(encoding="utf-8")) for count in counts]
+    return _written_curve(rows(), run, inputs)
+
+
+def _written_curve(rows: list[dict[str, Any]], run: Path, inputs: list[Path]) -> dict[str, Any]:
+    from envpg.relay.picture import save_curve
+
+    counts = [row["relays"] for row in rows]
+    _discard_other_plans(run, counts)
     with writing(run, CURVE_FILES, True, inputs) as draft:
         write_csv(draft / "curve.csv", rows[0], (row.values() for row in rows))
         save_curve(rows, draft / "curve.png")
@@ -176,6 +191,13 @@ def _written(plan: Any, folder: Path, inputs: list[Path]) -> dict[str, Any]:
         writing(place_for(folder, plan.solution.status), PLAN_FILES, True, inputs) as draft,
     ):
         return write_plan(plan, draft)
+
+
+def _discard_other_plans(run: Path, counts: list[int]) -> None:
+    """Those of the curve that is being replaced."""
+    for row in recorded(run).get("curve", ()):
+        if row["relays"] not in counts:
+            discard(run / _folder_name(row["relays"]))
 
 
 def _folder_name(count: int) -> str:

@@ -130,7 +130,7 @@ class Site:
         """Enough to show a position to about a ten-thousandth of the site."""
         return max(0, 4 - int(np.floor(np.log10((self.span or 1) / (100 if self.users.geographic else 1)))))
 
-    @property
+    @cached_property
     def doubts(self) -> list[str]:
         """What is allowed, but probably not meant."""
         doubts = []
@@ -144,7 +144,20 @@ class Site:
                 f"The site is only {self.span * self.metres:.3g} m wide: set "
                 "--unit-metres if x and y are not metres"
             )
+        if self.no_fly is not None and not self._has_zones_near():
+            doubts.append(
+                "No no-fly zone is near the site: give zones in the users' "
+                "coordinates, with x or longitude first"
+            )
         return doubts
+
+    def _has_zones_near(self) -> bool:
+        import shapely
+
+        reach = 3 * (self.span or 1)
+        return self.frame.shapes_in_plane(self.no_fly, reach).intersects(
+            shapely.box(-reach, -reach, reach, reach)
+        )
 
     def _counted(self, users: np.ndarray, *others: np.ndarray) -> np.ndarray:
         """A user without weight matters only where it must be in range."""
@@ -197,6 +210,10 @@ class Site:
             )
         if self.air_to_ground and self.exponent != 2:
             raise SettingError("exponent", "does not apply to the air-to-ground model: leave it out")
+        if not (self.no_fly is None or hasattr(self.no_fly, "geom_type")):
+            raise SettingError(
+                "no_fly", "must be one Shapely geometry, as from read_zones or shapely.union_all"
+            )
         if self.partial and self.access_range is None:
             raise SettingError("partial", "leaves out users beyond the access range, so give that too")
 

@@ -8,6 +8,7 @@ import numpy as np
 import shapely
 from jaxtyping import Array
 
+from envpg.relay.frame import polygons_of
 from envpg.relay.radio import power
 from envpg.relay.site import Site
 
@@ -25,7 +26,7 @@ class Zones:
         window = shapely.box(*(box[0] - 2 * size), *(box[1] + 2 * size))
         self.shape = site.frame.shapes_in_plane(site.no_fly, 4 * size + float(abs(box).max())) & window
         usual = shapely.box(*box.ravel()).buffer(self.clearance)
-        crossing = [part.bounds for part in shapely.get_parts(self.shape) if part.intersects(usual)]
+        crossing = [part.bounds for part in polygons_of(self.shape) if part.intersects(usual)]
         places = np.vstack([box, np.reshape(crossing, (-1, 2))])
         self.box = np.clip(
             [places.min(axis=0) - 0.01 * size, places.max(axis=0) + 0.01 * size], box[0] - size, box[1] + size
@@ -45,7 +46,7 @@ class Zones:
     def free(self) -> list[Any]:
         """The parts of the box in which a relay may stand."""
         allowed = shapely.box(*self.box.ravel()) - self._seen.buffer(2 * self.clearance, quad_segs=2)
-        return [part for part in shapely.get_parts(allowed) if not part.is_empty]
+        return polygons_of(allowed)
 
     def outside(self, place: np.ndarray) -> np.ndarray:
         """The nearest place that is allowed."""
@@ -57,7 +58,7 @@ class Zones:
     @cached_property
     def edges(self) -> np.ndarray:
         """[edge, end, axis]"""
-        rings = map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(self._seen)))
+        rings = map(shapely.get_coordinates, shapely.get_rings(np.array(polygons_of(self._seen), object)))
         return np.concatenate(
             [np.zeros((0, 2, 2)), *(np.stack([ring[:-1], ring[1:]], axis=1) for ring in rings)]
         )

@@ -1,5 +1,6 @@
 """The state of a search between heats, as plain arrays. Two are kept, in case the newer is damaged."""
 
+import errno
 import time
 import warnings
 from pathlib import Path
@@ -38,9 +39,11 @@ class Checkpoints:
                     arrays = dict(file)
                 if str(arrays["fingerprint"]) == self.fingerprint:
                     return self._progress(arrays)
-            except DAMAGE:
+            except DAMAGE as error:
+                if getattr(error, "errno", None) not in (None, errno.EINVAL):  # The file itself may be whole.
+                    raise
                 warnings.warn(f"{path} is damaged, so the run goes on from the point before it", stacklevel=2)
-                path.unlink()
+                path.replace(path.with_suffix(".damaged"))
                 continue
             raise InputError(
                 f"{path} was made for another problem, other settings or another version of envpg or JAX: "

@@ -29,7 +29,7 @@ def claimed(
     inputs: Iterable[Path] = (),
 ) -> Iterator[None]:
     """Begin a run that can be resumed. Bad input within the block leaves the folder as it was."""
-    checkpoints, former = folder / CHECKPOINTS, folder / f".former-{CHECKPOINTS}"
+    checkpoints, former = folder / CHECKPOINTS, folder / f"{_DRAFT}former"
     with _writable(folder):
         if checkpoints.exists() and not (checkpoints / JOB).exists():
             raise InputError(f"{checkpoints} is not envpg's: choose another folder")
@@ -42,8 +42,8 @@ def claimed(
         created = not folder.exists()
         draft = _new_draft(folder)
         write_job(draft)
+        shutil.rmtree(former, ignore_errors=True)
         if checkpoints.exists():
-            shutil.rmtree(former, ignore_errors=True)
             checkpoints.rename(former)
         draft.rename(checkpoints)
     try:
@@ -83,6 +83,14 @@ def resumable(folder: Path) -> Iterator[None]:
         raise
 
 
+def discard(folder: Path) -> None:
+    """Remove the files that this folder's run lists as its own, and the folder if no others are there."""
+    for name in _own_files(folder):
+        (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
 def finish(folder: Path) -> None:
     """Drop what only served to resume."""
     with suppress(FileNotFoundError):
@@ -97,7 +105,7 @@ def place_for(folder: Path, status: str) -> Path:
     cut_short = "interrupted", "failed"
     return (
         folder / status
-        if status in cut_short and _recorded(folder).get("status", status) not in cut_short
+        if status in cut_short and recorded(folder).get("status", status) not in cut_short
         else folder
     )
 
@@ -127,13 +135,7 @@ def writing(folder: Path, names: Iterable[str], force: bool, inputs: Iterable[Pa
     for path in draft.iterdir():
         with path.open("r+b") as file:
             os.fsync(file.fileno())
-    former = _recorded(folder).get("files")
-    listed = [
-        path.name
-        for path in folder.iterdir()
-        if isinstance(former, list) and path.name in former and path.is_file()
-    ]
-    for name in (RESULT, *listed) if (draft / RESULT).exists() else ():
+    for name in _own_files(folder) if (draft / RESULT).exists() else ():
         if not any(source.resolve() == (folder / name).resolve() for source in inputs):
             (folder / name).unlink(missing_ok=True)
     for target in targets:
@@ -147,7 +149,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole and on the disk."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        partial.unlink(missing_ok=True)  # In a run from elsewhere it could be a link to anything.
+        with partial.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -181,11 +184,23 @@ def _new_draft(folder: Path) -> Path:
     return Path(tempfile.mkdtemp(prefix=_DRAFT, dir=folder))
 
 
-def _recorded(folder: Path) -> dict[str, Any]:
+def recorded(folder: Path) -> dict[str, Any]:
     try:
         return dict(json.loads((folder / RESULT).read_text(encoding="utf-8")))
     except (OSError, ValueError, TypeError):
         return {}
+
+
+def _own_files(folder: Path) -> list[str]:
+    listed = recorded(folder).get("files")
+    return [
+        RESULT,
+        *(
+            path.name
+            for path in folder.glob("*")
+            if isinstance(listed, list) and path.name in listed and path.is_file()
+        ),
+    ]
 
 
 def _refuse_clashes(targets: list[Path], force: bool, inputs: Iterable[Path]) -> None:

@@ -45,7 +45,11 @@ class Solution:
 
     def __str__(self) -> str:
         low, high = self.cost_interval
-        interval = f" (95%: {low:.6g} to {high:.6g})" if f"{low:.6g}" != f"{high:.6g}" else ""
+        interval = (
+            f" ({'95%: ' * (self.method != 'exact')}{low:.6g} to {high:.6g})"
+            if f"{low:.6g}" != f"{high:.6g}"
+            else ""
+        )
         cost = f"cost {self.cost:.6g}{interval}" if math.isfinite(self.cost) else "cost unknown"
         bounds = ", ".join(f"{name} ({side})" for name, side in self.on_bounds.items())
         lines = [

@@ -50,6 +50,7 @@ class Runner(NamedTuple):
     feasible: bool = False  # whether it has been shown to meet them, as fit to be returned
     gradient: Any = _NONE  # by the design's flat numbers
     prices: Any = _NONE  # of the constraints' excesses
+    restless: bool = False  # whether a search that can tell had yet to come to rest
 
     @property
     def merit(self) -> float:
@@ -126,6 +127,7 @@ class Race(NamedTuple):
         for number in range(heat.starts):
             numbers = space.flatten(moves.start(self.parameters, rng, first=number == 0 and not leaders))
             if space.discrete.any():
+                numbers = self._climbed(numbers, rng)
                 numbers = next(
                     self._untried(chain([numbers], moves.neighbours(space, numbers, rng)), tried), numbers
                 )
@@ -144,13 +146,25 @@ class Race(NamedTuple):
             ]
         return states
 
+    def _climbed(self, numbers: Floats, rng: np.random.Generator) -> Floats:
+        """By neighbours, as near to meeting the constraints on the design as they lead."""
+        space = self.region.space
+        while gap := self.region.shortfall(space.to_unit(numbers)):
+            near = islice(moves.neighbours(space, numbers, rng), 20 + 4 * space.size)
+            if (
+                better := next((x for x in near if self.region.shortfall(space.to_unit(x)) < gap), None)
+            ) is None:
+                break
+            numbers = better
+        return numbers
+
     def _untried(self, candidates: Iterable[Floats], tried: set) -> Iterator[Floats]:
         """Those whose discrete part is new, and with which the constraints on the design can be met."""
         space = self.region.space
         for numbers in candidates:
             if (part := tuple(numbers[space.discrete].tolist())) not in tried:
                 tried.add(part)
-                if self.region.admits(space.to_unit(numbers)):
+                if not self.region.shortfall(space.to_unit(numbers)):
                     yield numbers
 
 

@@ -37,9 +37,13 @@ class Region:
     def holds(self, unit: Floats) -> bool:
         return bool((self.excess(unit) <= ROUNDING).all())
 
-    def admits(self, unit: Floats) -> bool:
-        """Whether some design with these discrete values could be found that meets them."""
-        return self.holds(self.nearest(unit))
+    def shortfall(self, unit: Floats) -> float:
+        """0 if some design with these discrete values could be found that meets them, and else the excess."""
+        return (
+            0.0
+            if self.holds(self.nearest(unit))
+            else float(np.nan_to_num(self.excess(unit), nan=1e30).clip(0).sum())
+        )
 
     def nearest(self, unit: Floats) -> Floats:
         """The nearest design that meets them by moving `Real` parameters, or this one if none was found."""
@@ -56,21 +60,23 @@ class Region:
                     * smooth
                 )
 
-        margins = MARGIN * slopes(unit).any(axis=1)  # A bound on discrete values may be met exactly.
-        found = minimize(
-            lambda point: (((point - unit) ** 2).sum() / 2, point - unit),
-            unit,
-            jac=True,
-            method="SLSQP",
-            bounds=np.where(smooth, [0 * unit, self.space.extent], unit).T,
-            constraints={
-                "type": "ineq",
-                "fun": lambda x: -self.excess(x) - margins,
-                "jac": lambda x: -slopes(x),
-            },
-            tol=1e-12,
-        ).x.clip(0, self.space.extent)
-        return found if self.holds(found) else unit
+        def solved(margins: Any) -> Floats:
+            return minimize(
+                lambda point: (((point - unit) ** 2).sum() / 2, point - unit),
+                unit,
+                jac=True,
+                method="SLSQP",
+                bounds=np.where(smooth, [0 * unit, self.space.extent], unit).T,
+                constraints={
+                    "type": "ineq",
+                    "fun": lambda x: -self.excess(x) - margins,
+                    "jac": lambda x: -slopes(x),
+                },
+                tol=1e-12,
+            ).x.clip(0, self.space.extent)
+
+        # A bound on discrete values has no room for a margin, and nor have two bounds that make an equality.
+        return next(filter(self.holds, map(solved, (MARGIN * slopes(unit).any(axis=1), 0.0))), unit)
 
 
 @eqx.filter_jit
