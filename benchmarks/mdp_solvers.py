@@ -139,7 +139,7 @@ def design(model, whole=True):
 
 
 def million():
-    """A sweep is timed as a solve over its number of sweeps, which random models of both sizes share."""
+    """Random models of both sizes take equally many sweeps, so a solve's time grows as a sweep's does."""
     subprocess.run([sys.executable, __file__, "memory"], check=True)
     seconds = []
     for states in (100_000, 1_000_000):

@@ -32,7 +32,7 @@ def test_known_optima(name, method, tolerance):
     assert solution.status == "solved"
     assert solution.design["z"] == pytest.approx(z, abs=tolerance)
     assert solution.cost == pytest.approx(cost, rel=4 * tolerance**2)
-    assert solution.cost == envpg.evaluate(problem, solution.design, solution.policy).cost
+    assert solution.cost == pytest.approx(envpg.evaluate(problem, solution.design, solution).cost, rel=1e-14)
     assert solution.simulator_steps <= (0 if method == "exact" else 1_000_000)
     assert solution.history.design["z"][-1] == solution.design["z"]
 

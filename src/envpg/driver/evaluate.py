@@ -101,10 +101,7 @@ def evaluate(
 def exact_cost(problem: Problem, numbers: Floats, policy: Any, prices: Floats | None = None) -> Measure:
     if isinstance(policy, NetworkPolicy):
         policy = tabulated(policy)
-    cost, error, totals, gradient = queries.assess(problem, numbers, policy, prices)
-    return Measure(
-        np.append(cost, totals), np.append(error if np.isfinite(cost) else 0, 0 * totals), 0, gradient
-    )
+    return Measure.of(queries.assess(problem, numbers, policy, prices))
 
 
 def value_and_grad(

@@ -30,6 +30,7 @@ from envpg.search.race import LocalMethod, Runner
 from envpg.search.region import Region
 
 Settings = Exact | Learn | Oracle
+PolicyOf = Callable[[Runner], Policy]
 METHODS: dict[str, Settings] = {"exact": Exact(), "learn": Learn(), "paper": PAPER, "oracle": Oracle()}
 _KINDS = {kind.__name__: kind for kind in (Exact, Learn, Oracle, PPO, ActorCritic, Annealing, Knobs)}
 
@@ -75,8 +76,8 @@ class Job(NamedTuple):
     local: LocalMethod
     region: Region
     compiled: Any  # the problem as compiled code gets it
-    # The final cost of a runner under a policy, given the steps so far and whether to be brief.
-    measure: Callable[[Runner, Policy, int, bool], Measure]
+    # A runner's policy and its final cost, given the steps so far and whether to be brief.
+    answer: Callable[[Runner, int, bool], tuple[Policy, Measure]]
     steps_so_far: int = 0
 
 
@@ -112,34 +113,40 @@ def from_json(entry: Any) -> Any:
 @contextmanager
 def job_for(brief: Brief) -> Iterator[Job]:
     problem, _, settings, steps, seed = brief
-    region, exactly = Region(problem), partial(_exact_cost, problem)
-    if isinstance(settings, Learn):
+    region = Region(problem)
+    if isinstance(settings, Exact):
+        search = ExactSearch(settings, problem)
+        yield Job(search, region, search.known, partial(_searched_answer, search))
+    elif isinstance(settings, Oracle):
+        oracle = OracleDescent(settings, problem)
+        yield Job(oracle, region, oracle.known, partial(_exact_answer, problem, oracle.policy))
+    else:
         assert steps is not None
         world, check = sound_world(problem)
         kept = 0 if has_exact_answers(problem) else evaluation_steps(world, steps)
-        measure = partial(_sampled_cost, world, kept, seed) if kept else exactly
         recipe, heats = settings.plan(problem, world, check.perturb, steps - kept - check.simulator_steps)
         with learning(world, recipe, heats, check.simulator_steps, region) as learner:
-            yield Job(learner, region, (world, repr(recipe)), measure, check.simulator_steps)
-    else:
-        local = (
-            ExactSearch(settings, problem)
-            if isinstance(settings, Exact)
-            else OracleDescent(settings, problem)
-        )
-        yield Job(local, region, local.known, exactly)
+            sampled = partial(_sampled_answer, world, learner.policy, kept, seed)
+            answer = sampled if kept else partial(_exact_answer, problem, learner.policy)
+            yield Job(learner, region, (world, repr(recipe)), answer, check.simulator_steps)
 
 
-def _exact_cost(problem: Problem, runner: Runner, policy: Policy, steps_so_far: int, brief: bool) -> Measure:
-    return exact_cost(problem, problem.space.numbers(runner.unit), policy, runner.prices)
+def _searched_answer(search: ExactSearch, runner: Runner, *_: Any) -> tuple[Policy, Measure]:
+    policy, assessment = search.answer(runner)
+    return policy, Measure.of(assessment)
 
 
-def _sampled_cost(
-    world: World, steps: int, seed: int, runner: Runner, policy: Policy, steps_so_far: int, brief: bool
-) -> Measure:
-    steps = brief_steps(world, steps) if brief else steps
+def _exact_answer(problem: Problem, policy_of: PolicyOf, runner: Runner, *_: Any) -> tuple[Policy, Measure]:
+    policy = policy_of(runner)
+    return policy, exact_cost(problem, problem.space.numbers(runner.unit), policy, runner.prices)
+
+
+def _sampled_answer(
+    world: World, policy_of: PolicyOf, steps: int, seed: int, runner: Runner, steps_so_far: int, brief: bool
+) -> tuple[Policy, Measure]:
+    policy, steps = policy_of(runner), brief_steps(world, steps) if brief else steps
     measure = sampled_cost(world, runner.unit, policy, steps, seed, steps_so_far)
     if measure.means[0] == np.inf and not brief:
         what = "still has episodes that do not end: raise steps, or use Discounted or FiniteHorizon"
         raise SimulatorFault(what, world.space.design_at(runner.unit)).at_step(steps_so_far + measure.steps)
-    return measure
+    return policy, measure

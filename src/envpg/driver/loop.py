@@ -18,7 +18,7 @@ from envpg.driver.progress import progress_bar
 from envpg.driver.sampled import Evaluation, Measure
 from envpg.driver.spread import runs_of
 from envpg.errors import SolveError, WorkerError
-from envpg.learn.settings import Learn
+from envpg.learn.method import Learner
 from envpg.runs.checkpoints import Checkpoints, Progress
 from envpg.runs.history import History, Record
 from envpg.runs.solution import Solution
@@ -65,8 +65,8 @@ def drive(
                     callback(records[-1])
             if checkpoints:
                 checkpoints.save(so_far(), now=True)
-            policy, cut_short = job.local.policy(standings.winner), standings.heats_run < heats
-            measure = job.measure(standings.winner, policy, standings.steps, cut_short)
+            cut_short = standings.heats_run < heats
+            policy, measure = job.answer(standings.winner, standings.steps, cut_short)
             if standings.leaders[0].restless and not cut_short:
                 warnings.warn(
                     "The last local search used up its evaluations before it came to rest", stacklevel=3
@@ -78,7 +78,7 @@ def drive(
                 checkpoints.save(so_far(), now=True)
             raise
         except SolveError as error:
-            if records and isinstance(brief.settings, Learn):
+            if records and isinstance(job.local, Learner):
                 costs = 1 + job.region.limits.expected
                 unknown = Measure(
                     np.full(costs, np.inf), np.zeros(costs), max(0, error.step - standings.steps)

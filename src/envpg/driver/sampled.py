@@ -15,7 +15,7 @@ from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
 from envpg.errors import InputError
-from envpg.exact.known import KnownProblem
+from envpg.exact.known import Assessment, KnownProblem
 from envpg.exact.trouble import verify
 from envpg.learn.episodes import longest_episode, play_episodes
 from envpg.learn.jax_engine import JaxEngine
@@ -40,6 +40,11 @@ class Measure(NamedTuple):
     margins: Floats
     steps: int
     gradient: Floats | None = None  # where it is known exactly
+
+    @staticmethod
+    def of(exact: Assessment) -> "Measure":
+        margins = np.append(exact.error_bound if np.isfinite(exact.cost) else 0, 0 * exact.totals)
+        return Measure(np.append(exact.cost, exact.totals), margins, 0, exact.gradient)
 
     def evaluation(self, problem: Problem, numbers: Floats, prices: Floats | None = None) -> Evaluation:
         cost, spread, found = float(self.means[0]), float(self.margins[0]), {}

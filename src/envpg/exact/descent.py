@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from envpg.core.constraints import ROUNDING
+from envpg.exact.compiling import compiled
 from envpg.exact.known import Analysis, Guess, KnownProblem
 from envpg.exact.mixing import best_mixture
 from envpg.exact.theorem import Question, analyse
@@ -65,7 +65,7 @@ def best_policy(known: KnownProblem, unit: Array, lagrangian: Lagrangian, guess:
     return analyse(known, Question(numbers, guess=guess))
 
 
-@eqx.filter_jit
+@compiled
 def descend(known: KnownProblem, search: Search, evaluations: Any, moves: Any) -> Search:
     """Go on until the search rests, meets trouble or has used its evaluations. `moves` marks what may."""
 

@@ -58,6 +58,15 @@ class Analysis(NamedTuple):
         return self.direct + self.start + self.build
 
 
+class Assessment(NamedTuple):
+    """A policy at a design."""
+
+    cost: float  # inf if it may never end
+    error_bound: float
+    totals: np.ndarray  # of the auxiliary costs that are bounded
+    gradient: np.ndarray
+
+
 class Rules(NamedTuple):
     """The part of a problem that shapes its compiled code."""
 
@@ -154,6 +163,11 @@ class KnownProblem(NamedTuple):
         design = self.space.decode(numbers)
         action_values = self.model.action_values(design, self.discount * values)
         return action_values + self.surcharge(self.model, design, prices)
+
+    def masks(self, numbers: Any) -> tuple[Array, Array]:
+        """The valid actions and the terminal states."""
+        design = self.space.decode(numbers)
+        return self.model.valid(design), self.model.terminal(design)
 
     def start(self, numbers: Array) -> Array:
         return self.model.start(self.space.decode(numbers))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
@@ -11,8 +10,9 @@ from envpg.core.parameters import Floats
 from envpg.core.policy import Policy, TablePolicy, table_policy
 from envpg.core.problem import Problem
 from envpg.exact.chain import DENSE_STATES
+from envpg.exact.compiling import compiled
 from envpg.exact.descent import Search, best_policy, descend
-from envpg.exact.known import TOLERANCE, Guess, KnownProblem
+from envpg.exact.known import TOLERANCE, Assessment, Guess, KnownProblem
 from envpg.exact.theorem import Question
 from envpg.exact.trouble import answered, no_optimum, stronger
 from envpg.limits import check_whole
@@ -102,8 +102,9 @@ class ExactSearch:
     def move(self, parent: Search, unit: Floats) -> Search:
         return self._begin(unit, parent.guess, parent.factorised)
 
-    def run(self, state: Search, effort: int, seed: int) -> Runner:
-        state = self.descended(state, effort, self.space.smooth)
+    def run(self, state: Search, effort: int, seed: int, held: bool = False) -> Runner:
+        """If the design is `held`, only the prices of the constraints move."""
+        state = self._descended(state, effort, self.space.smooth & (not held))
         cost, excess, gradient = state.best
         prices = state.lagrangian.prices(excess)
         return Runner(
@@ -119,7 +120,7 @@ class ExactSearch:
             restless=not state.descent.done,
         )
 
-    def descended(self, state: Search, effort: int, moves: np.ndarray) -> Search:
+    def _descended(self, state: Search, effort: int, moves: np.ndarray) -> Search:
         known = self._known_to(state)
         with jax.enable_x64(True):
             while not state.descent.done:
@@ -132,17 +133,21 @@ class ExactSearch:
                 known, state = harder, state._replace(troubled=np.array(False), factorised=np.array(True))
         return state
 
-    def policy(self, runner: Runner) -> Policy:
+    def answer(self, runner: Runner) -> tuple[Policy, Assessment]:
+        """The best policy at a runner's design and what it costs, both to the full tolerance."""
         state: Search = runner.state
 
         def ask(known: KnownProblem, question: Question) -> Any:
-            return _policy(known, runner.unit, state.lagrangian, state.guess)
+            return _answer(known, runner.unit, state.lagrangian, state.guess)
 
         with jax.enable_x64(True):
-            _, policy = answered(ask, self._known_to(state), self._question(state, runner.unit))
-        if policy.dtype.kind == "i":
-            return TablePolicy(policy.astype(int), timed=policy.ndim == 2)
-        return table_policy(policy, NEGLIGIBLE_CHANCE)
+            known = self._known_to(state)._replace(tolerance=np.minimum(self.known.tolerance, TOLERANCE))
+            cost, error, totals, gradient, table = answered(ask, known, self._question(state, runner.unit))
+        if table.dtype.kind == "i":
+            policy: Policy = TablePolicy(table.astype(int), timed=table.ndim == 2)
+        else:
+            policy = table_policy(table, NEGLIGIBLE_CHANCE)
+        return policy, Assessment(float(cost), float(error), totals, gradient)
 
     def _known_to(self, state: Search) -> KnownProblem:
         return self.known.factorising() if state.factorised else self.known
@@ -156,7 +161,7 @@ class ExactSearch:
         return Question(self.space.numbers(unit), prices=state.lagrangian.multipliers, guess=state.guess)
 
 
-@eqx.filter_jit
-def _policy(known: KnownProblem, unit: Any, lagrangian: Lagrangian, guess: Guess) -> tuple[Any, Any]:
+@compiled
+def _answer(known: KnownProblem, unit: Any, lagrangian: Lagrangian, guess: Guess) -> tuple:
     analysis = best_policy(known, unit, lagrangian, guess)
-    return analysis.rough_cost, analysis.policy
+    return analysis.cost, analysis.error, analysis.totals, analysis.gradient, analysis.policy

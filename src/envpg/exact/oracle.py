@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +12,7 @@ from envpg.core.parameters import Floats
 from envpg.core.policy import TablePolicy
 from envpg.core.problem import Problem
 from envpg.errors import InputError
+from envpg.exact.compiling import compiled
 from envpg.exact.known import KnownProblem
 from envpg.exact.policy_iteration import Softness
 from envpg.exact.queries import optimal_policy
@@ -67,7 +67,7 @@ class OracleDescent:
         return optimal_policy(self.problem, self.problem.space.design_at(runner.unit)).greedy
 
 
-@eqx.filter_jit
+@compiled
 def _cool(known: KnownProblem, cooling: _Cooling, stretch: Stretch) -> _Cooling:
     space = known.space
 

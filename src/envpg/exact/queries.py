@@ -3,10 +3,9 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,7 +18,8 @@ from envpg.core.snapshot import with_text
 from envpg.core.space import Design
 from envpg.errors import InputError, SolveError
 from envpg.exact.chain import as_chances
-from envpg.exact.known import TOLERANCE, Analysis, KnownProblem
+from envpg.exact.compiling import compiled
+from envpg.exact.known import TOLERANCE, Analysis, Assessment, KnownProblem
 from envpg.exact.method import Exact, ExactSearch
 from envpg.exact.policy_iteration import Softness
 from envpg.exact.theorem import Question, analyse
@@ -75,15 +75,6 @@ class Optimum:
         # On a large model the occupancy takes as long again, so it waits until it is asked for.
         with jax.enable_x64(True):
             return tuple(map(np.array, self._more()))
-
-
-class Assessment(NamedTuple):
-    """A given policy at a design."""
-
-    cost: float  # inf if it may never end
-    error_bound: float
-    totals: Floats  # of the auxiliary costs that are bounded
-    gradient: Floats
 
 
 def value_and_grad(
@@ -167,7 +158,7 @@ def generalised_q(
         values = _analysis(known, Question(future, _softness(temperature, regulariser), chances)).values
         if known.rules.horizon:
             values = values[1] if len(values) > 1 else 0 * values[0]
-        action_values = eqx.filter_jit(KnownProblem.generalised_q)(known, step, values)
+        action_values = _generalised_q(known, step, values)
         return np.where(_masks(known, step)[0], action_values, np.nan)
 
 
@@ -195,13 +186,10 @@ def _best(
     if temperature:
         raise InputError("A temperature cannot be combined with a constraint on an expected cost")
     method = ExactSearch(Exact(tolerance=tolerance), replace(problem, constraints=constraints))
-    state = method.descended(
-        method.start(problem.space.to_unit(numbers), 0), 200, np.zeros(numbers.size, bool)
-    )
-    runner = method.run(state, 0, 0)
-    policy = method.policy(runner)
+    runner = method.run(method.start(problem.space.to_unit(numbers), 0), 400, 0, held=True)
+    policy, _ = method.answer(runner)
     if not runner.feasible:
-        worst = list(constraints)[state.best.excess.argmax()]
+        worst = list(constraints)[runner.state.best.excess.argmax()]
         raise SolveError(
             f"At {describe(problem.space.layout.design(numbers))}, no policy meets the constraint {worst!r}"
         )
@@ -249,7 +237,7 @@ def _analysis(known: KnownProblem, question: Question) -> Analysis:
             f"The policy must give probabilities of shape {valid.shape}, got {question.policy.shape}"
         )
     _check_policy(question.policy, valid, terminal)
-    analysis = answered(eqx.filter_jit(analyse), known, question)
+    analysis = answered(_analyse, known, question)
     if not np.isfinite(analysis.cost):
         design = describe(known.space.layout.design(question.numbers))
         raise SolveError(f"At {design}, the policy's cost is not finite: it may never terminate")
@@ -269,52 +257,31 @@ def _check_policy(policy: np.ndarray, valid: np.ndarray, terminal: np.ndarray) -
         )
 
 
-def _lean_jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`eqx.filter_jit` for array results, without the bookkeeping that outweighs a small model's work."""
-
-    @partial(jax.jit, static_argnums=(0, 1))
-    def compiled(structure: Any, fixed: tuple, *arrays: Array) -> Any:
-        rest = iter(arrays)
-        return function(
-            *jax.tree.unflatten(structure, [next(rest) if leaf is None else leaf for leaf in fixed])
-        )
-
-    def call(*arguments: Any) -> Any:
-        leaves, structure = jax.tree.flatten(arguments)
-        fixed = tuple(None if isinstance(leaf, np.ndarray | jax.Array) else leaf for leaf in leaves)
-        return compiled(
-            structure, fixed, *(leaf for leaf, kept in zip(leaves, fixed, strict=True) if kept is None)
-        )
-
-    return call
+_analyse = compiled(analyse)
+_generalised_q = compiled(KnownProblem.generalised_q)
+_masks = compiled(KnownProblem.masks)
 
 
-@_lean_jit
-def _masks(known: KnownProblem, numbers: Array) -> tuple[Array, Array]:
-    design = known.space.decode(numbers)
-    return known.model.valid(design), known.model.terminal(design)
-
-
-@_lean_jit
+@compiled
 def _cost_and_gradient(known: KnownProblem, question: Question) -> Array:
     analysis = analyse(known, question)
     # One array, since on a small model fetching a result takes as long as computing it.
     return jnp.concatenate([analysis.cost[None], analysis.error[None], analysis.gradient])
 
 
-@_lean_jit
+@compiled
 def _optimum(known: KnownProblem, question: Question) -> tuple[Array, ...]:
     analysis = analyse(known, question)
     return analysis.rough_cost, analysis.error, analysis.values, analysis.policy
 
 
-@_lean_jit
+@compiled
 def _visits(known: KnownProblem, question: Question) -> tuple[Array, ...]:
-    analysis, (valid, terminal) = analyse(known, question), _masks(known, question.numbers)
+    analysis, (valid, terminal) = analyse(known, question), known.masks(question.numbers)
     return analysis.cost, as_chances(analysis.policy, valid) * ~terminal[:, None], analysis.occupancy
 
 
-@_lean_jit
+@compiled
 def _assessment(known: KnownProblem, question: Question) -> tuple[Array, ...]:
     analysis = analyse(known, question)
     return analysis.cost, analysis.error, analysis.totals, analysis.gradient

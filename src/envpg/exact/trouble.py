@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +11,7 @@ from envpg.core.parameters import Floats, describe
 from envpg.core.softness import greedy
 from envpg.errors import InputError, SolveError
 from envpg.exact.chain import as_chances, significant
+from envpg.exact.compiling import compiled
 from envpg.exact.direct import recurrent_classes
 from envpg.exact.known import KnownProblem
 from envpg.exact.policy_iteration import terminating_actions
@@ -95,12 +95,12 @@ def _at(known: KnownProblem, numbers: Floats) -> str:
     return f"At {describe(known.space.layout.design(numbers))}" if numbers.size else "In the model"
 
 
-@eqx.filter_jit
+@compiled
 def _terminal(known: KnownProblem, numbers: Floats) -> jax.Array:
     return known.model.terminal(known.space.decode(numbers))
 
 
-@eqx.filter_jit
+@compiled
 def _symptoms(known: KnownProblem, question: Question) -> tuple:
     chain = known.chain(known.space.decode(question.numbers))
     analysis, ends, edges = analyse(known, question, chain), jnp.ones(chain.size, bool), None

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from envpg.core.parameters import Floats
-from envpg.core.policy import Policy
 from envpg.search import moves
 from envpg.search.region import Region
 
@@ -75,9 +74,6 @@ class LocalMethod(Protocol):
 
     def run(self, state: Any, effort: Any, seed: int) -> Runner:
         """Improve the policy and the design, and tell their cost."""
-
-    def policy(self, runner: Runner) -> Policy:
-        """The greedy policy."""
 
 
 class Standings(NamedTuple):
