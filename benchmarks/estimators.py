@@ -28,18 +28,18 @@ ALL_STEPS = 16 * STEPS[-1]
 def cosines(estimator, mirrored, perturb):
     site = paper_site(0.9)
     problem, design = relay_problem(site), {"relays": site.frame.to_plane(RELAYS)}
-    (world, _), unit = sound_world(problem), problem.space.to_unit(design)
+    (world, _), unit = sound_world(problem), problem.space.to_unit(problem.checked(design))
     usual = envpg.Learn().recipe(world, "step", 25_000_000)
-    teacher = Learner(world, usual, [])
+    teacher = Learner(world, usual, [], 0, None)
     state, _ = trained(teacher, unit, TRAINING_STEPS, seed=0)
-    actions = teacher.greedy(state).actions
+    actions = teacher.policy_of(state, unit).actions
     exact = envpg.gradient_terms(problem, design, lambda _: np.eye(6)[actions]).total["relays"].ravel()
 
     recipe = usual._replace(
         estimator=estimator, perturb=perturb, shape=usual.shape._replace(mirrored=mirrored)
     )
     learner, knobs = (
-        Learner(world, recipe, []),
+        Learner(world, recipe, [], 0, None),
         descent(usual).last._replace(spread=SPREAD, network_rate=1e-12),
     )
     state, gradients = learner.move(state, unit), []

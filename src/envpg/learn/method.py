@@ -26,7 +26,7 @@ from envpg.search.race import Heat, Runner
 from envpg.search.region import Region
 
 # A trial vouches for a bound that it meets by this many standard errors, and training aims further in.
-VOUCHED, AIMED = 1.5, 2.5
+VOUCHED, AIMED = 2.5, 3.5
 # Trials meet the same episodes, so that their costs compare. No user's seed is this large.
 TRIAL_SEED = 2**64
 
