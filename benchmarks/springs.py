@@ -110,8 +110,12 @@ def main():
     if options.tune:
         report([(baseline, 250_000) for baseline in GRID], range(TUNING_SEED, TUNING_SEED + 3))
         return
-    medians = report([(baseline, budget) for baseline in (None, TUNED) for budget in options.budgets], options.seeds)
-    ours = next(budget for budget in options.budgets if medians[None, budget][0] <= 1 or budget == options.budgets[-1])
+    medians = report(
+        [(baseline, budget) for baseline in (None, TUNED) for budget in options.budgets], options.seeds
+    )
+    ours = next(
+        budget for budget in options.budgets if medians[None, budget][0] <= 1 or budget == options.budgets[-1]
+    )
     for marks, trials in side_by_side(outer_search, [(10 * ours, seed) for seed in options.seeds]):
         print(f"Optuna, {trials} trials: % above the optimum by steps {marks}", flush=True)
 

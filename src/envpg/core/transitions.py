@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 # So many outcomes are scattered one by one, which is faster but takes longer to compile.
-FEW_OUTCOMES = 12
+FEW_OUTCOMES = 4
 
 
 class Spill(NamedTuple):

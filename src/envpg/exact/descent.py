@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from envpg.core.compiling import compiled
 from envpg.core.constraints import ROUNDING
-from envpg.exact.compiling import compiled
 from envpg.exact.known import Analysis, Guess, KnownProblem
 from envpg.exact.mixing import best_mixture
 from envpg.exact.theorem import Question, analyse

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from envpg.core.compiling import compiled
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy, TablePolicy, table_policy
 from envpg.core.problem import Problem
 from envpg.exact.chain import DENSE_STATES
-from envpg.exact.compiling import compiled
 from envpg.exact.descent import Search, best_policy, descend
 from envpg.exact.known import TOLERANCE, Assessment, Guess, KnownProblem
 from envpg.exact.theorem import Question

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from envpg.core.compiling import compiled
 from envpg.core.parameters import Floats
 from envpg.core.policy import TablePolicy
 from envpg.core.problem import Problem
 from envpg.errors import InputError
-from envpg.exact.compiling import compiled
 from envpg.exact.known import KnownProblem
 from envpg.exact.policy_iteration import Softness
 from envpg.exact.queries import optimal_policy

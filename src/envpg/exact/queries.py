@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from envpg.core.compiling import compiled
 from envpg.core.parameters import Floats, describe
 from envpg.core.policy import RandomTablePolicy, TablePolicy
 from envpg.core.problem import Problem
@@ -18,7 +19,6 @@ from envpg.core.snapshot import with_text
 from envpg.core.space import Design
 from envpg.errors import InputError, SolveError
 from envpg.exact.chain import as_chances
-from envpg.exact.compiling import compiled
 from envpg.exact.known import TOLERANCE, Analysis, Assessment, KnownProblem
 from envpg.exact.method import Exact, ExactSearch
 from envpg.exact.policy_iteration import Softness

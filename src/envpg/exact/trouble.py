@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from envpg.core.compiling import compiled
 from envpg.core.parameters import Floats, describe
 from envpg.core.softness import greedy
 from envpg.errors import InputError, SolveError
 from envpg.exact.chain import as_chances, significant
-from envpg.exact.compiling import compiled
 from envpg.exact.direct import recurrent_classes
 from envpg.exact.known import KnownProblem
 from envpg.exact.policy_iteration import terminating_actions

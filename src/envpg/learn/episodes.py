@@ -3,12 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from envpg.core.compiling import compiled
 from envpg.core.external import ENDED
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
@@ -111,7 +111,7 @@ def play_episodes(
     return Sample(mean, np.sqrt(variance / count), count, used)
 
 
-@eqx.filter_jit
+@compiled
 def _run(
     world: World, unit: Any, policy: Policy, width: int, ticks: Any, key: PRNGKeyArray
 ) -> tuple[dict[str, Array], _Totals, Array]:

@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from envpg.core.compiling import compiled
 from envpg.core.external import ENDED, NOT_FINITE
 from envpg.core.findings import Perturb
 from envpg.learn.actor_critic import ActorCritic, ActorCriticOutlook
@@ -82,7 +82,7 @@ def td_target(costs: Array, terminated: Array, next_values: Array, discount: Arr
     return costs + discount * jnp.where(terminated, 0.0, next_values)
 
 
-@eqx.filter_jit
+@compiled
 def train(
     world: World, recipe: Recipe, training: Training, stretch: Stretch, key: PRNGKeyArray
 ) -> tuple[Training, Report]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
+from envpg.core.compiling import compiled
 from envpg.core.constraints import ROUNDING
 from envpg.core.external import SimulatorFault
 from envpg.core.parameters import Floats
@@ -30,6 +30,8 @@ VOUCHED, AIMED = 2.5, 3.5
 # Trials meet the same episodes, so that their costs compare. No user's seed is this large.
 TRIAL_SEED = 2**64
 
+_idle_lanes = compiled(Recipe.idle_lanes)
+
 
 @contextmanager
 def learning(
@@ -45,7 +47,7 @@ class Learner:
     ) -> None:
         self.world, self.recipe, self.heats, self.region = world, recipe, heats, region
         self._walk = zeros(jax.eval_shape(Walk.begin, world.space.extent))
-        self._idle = jax.device_get(eqx.filter_jit(Recipe.idle_lanes)(recipe, world))
+        self._idle = jax.device_get(_idle_lanes(recipe, world))
         # Where states cannot be copied, candidates take turns on one set of lanes.
         self.concurrent = world.engine.copyable
         self._on_lanes: Any = None
