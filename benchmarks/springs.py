@@ -106,6 +106,7 @@ def main():
     arguments = parser(__doc__, seeds=3)
     arguments.add_argument("--tune", action="store_true")
     arguments.add_argument("--budgets", type=int, nargs="+", default=BUDGETS)
+    arguments.add_argument("--no-optuna", action="store_true")
     options = arguments.parse_args()
     if options.tune:
         report([(baseline, 250_000) for baseline in GRID], range(TUNING_SEED, TUNING_SEED + 3))
@@ -113,6 +114,8 @@ def main():
     medians = report(
         [(baseline, budget) for baseline in (None, TUNED) for budget in options.budgets], options.seeds
     )
+    if options.no_optuna:
+        return
     ours = next(
         budget for budget in options.budgets if medians[None, budget][0] <= 1 or budget == options.budgets[-1]
     )

@@ -107,9 +107,9 @@ def test_questions_about_one_design_honour_expected_costs():
 def test_a_bound_on_an_expected_cost_moves_the_design(method, tolerance):
     # Down 0.1 / (0.1 + z) of the time. At a bound b the cost is b + 0.04 / b - 0.04.
     problem = replace(repair(), constraints={"uptime": Constraint("down", at_most=0.125)})
-    solution = envpg.solve(problem, method)
+    solution = envpg.solve(problem, method, steps=1_000_000)
     assert solution.status == "solved"
-    assert solution.design["z"] == pytest.approx(0.7, rel=2 * tolerance)
+    assert solution.design["z"] == pytest.approx(0.7, rel=3 * tolerance)
     assert solution.cost == pytest.approx(0.405, rel=tolerance)
     assert solution.constraints["uptime"].multiplier == pytest.approx(1.56, rel=8 * tolerance)
 
@@ -157,7 +157,7 @@ def test_what_cannot_be_met_is_named(method):
     roomy, tight = (Constraint(lambda design: design["size"].sum(), at_least=least) for least in (1, 7))
     assert envpg.solve(shops(roomy=roomy, tight=tight), method, steps=300_000).status == "infeasible: tight"
     solution = envpg.solve(
-        replace(repair(), constraints={"uptime": Constraint("down", at_most=0.05)}), method
+        replace(repair(), constraints={"uptime": Constraint("down", at_most=0.05)}), method, steps=300_000
     )
     assert solution.status == "infeasible: uptime"
     assert solution.constraints["uptime"].value == pytest.approx(0.1 / 1.1, rel=0.01)

@@ -113,5 +113,5 @@ def test_dict_observations_masks_and_multidiscrete_actions(tmp_path):
 def test_a_policy_that_ignores_its_observation_is_measured_from_a_reset():
     pendulum = envpg.GymSimulator(lambda: gym.make("Pendulum-v1"), envpg.gym.set_classic)
     problem = envpg.Problem({"l": envpg.Real(0.5, 1.5)}, pendulum, envpg.FiniteHorizon(1))
-    cost, (low, high), _ = envpg.evaluate(problem, {"l": 1}, lambda observation: 0.0, steps=20_000)
+    cost, (low, high), *_ = envpg.evaluate(problem, {"l": 1}, lambda observation: 0.0, steps=20_000)
     assert abs(cost - (np.pi**2 / 3 + 0.1 / 3)) < high - low < 0.1

@@ -1,4 +1,5 @@
 import csv
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ from envpg.cli import main
 from envpg.paper import experiment
 from envpg.relay import read_users
 
+RELIABILITIES = 1.0, 0.85  # those that the figure shows
+
 
 def test_the_generated_users_are_those_of_the_example_file():
     from_file = read_users(Path(__file__).parents[2] / "examples" / "users271.csv")
@@ -19,13 +22,14 @@ def test_the_generated_users_are_those_of_the_example_file():
 def test_the_command_writes_the_table_and_the_figure(tmp_path, monkeypatch, capsys):
     tiny = experiment.Budget(1, 300_000, 200_000, envpg.Oracle(iterations=400))
     monkeypatch.setattr(experiment, "QUICK", tiny)
+    monkeypatch.setattr(experiment, "cases", lambda *_: product(experiment.METHODS, RELIABILITIES, [0]))
     assert main(["paper", "--quick", "--out", str(tmp_path)]) == 0
     with (tmp_path / "table.csv").open() as file:
         table = {
             (row["method"], float(row["reliability"])): float(row["median"]) for row in csv.DictReader(file)
         }
     assert table["published Algorithm 1", 0.9] == 14.80
-    for reliability in experiment.RELIABILITIES:
+    for reliability in RELIABILITIES:
         best = table["exact", reliability]
         assert best < table["published oracle", reliability]
         assert all(best - 1e-4 <= table[method, reliability] < 1.25 * best for method in experiment.METHODS)

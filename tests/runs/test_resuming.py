@@ -123,7 +123,7 @@ def test_ctrl_c_returns_the_best_so_far_and_can_be_resumed(whole, tmp_path):
         100,
         "interrupted",
     )
-    assert stopped.cost == pytest.approx(80 / 31, rel=0.2)
+    assert stopped.cost == pytest.approx(envpg.evaluate(problem, stopped.design, stopped).cost, rel=0.01)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     envpg.resume(tmp_path, problem)
     np.testing.assert_equal(arrays(tmp_path), whole["learn"])
@@ -171,7 +171,12 @@ def test_another_problem_is_refused_and_nothing_is_lost(tmp_path, capsys):
 
 def test_an_environment_goes_on_from_its_design_and_networks_with_new_episodes(tmp_path):
     simulator = envpg.GymSimulator(lambda: gym.make("Pendulum-v1"), envpg.gym.set_classic)
-    problem, before = envpg.Problem({"l": envpg.Real(0.5, 1.5)}, simulator, envpg.FiniteHorizon(20)), []
+    problem, before = (
+        envpg.Problem(
+            {"l": envpg.Real(0.5, 1.5)}, simulator, envpg.FiniteHorizon(20), lambda design: -1e4 * design["l"]
+        ),
+        [],
+    )
 
     def watch(record):
         before.append(record)
@@ -183,7 +188,7 @@ def test_an_environment_goes_on_from_its_design_and_networks_with_new_episodes(t
     solution = envpg.resume(tmp_path, problem)
     path = solution.history.design["l"]
     assert (solution.status, path[:60].tolist()) == ("solved", [record.design["l"] for record in before])
-    assert abs(path[60] - path[59]) < 0.05 < abs(path[59] - 1)
+    assert abs(path[60] - path[59]) < 0.05 < path[59] - 1
 
 
 def test_a_curve_of_plans_resumes_without_its_input(tmp_path, monkeypatch):

@@ -30,7 +30,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @lru_cache(KEPT_PROGRAMS)
 def _program(function: Callable[..., Any], structure: Any, fixed: tuple, shapes: tuple) -> Callable[..., Any]:
-    """JAX keeps compiled code for as long as its function lives, so each program gets a function of its own."""
+    """JAX keeps compiled code while its function lives, so each program gets a function of its own."""
 
     def rebuilt(*arrays: Any) -> Any:
         rest = iter(arrays)
@@ -39,15 +39,13 @@ def _program(function: Callable[..., Any], structure: Any, fixed: tuple, shapes:
         )
 
     rebuilt.__name__ = function.__name__
-    return jax.jit(
-        rebuilt, compiler_options={name: value for name, value in _CPU_OPTIONS.items() if _is_known(name)}
-    )
+    return jax.jit(rebuilt, compiler_options=_options())
 
 
 @cache
-def _is_known(option: str) -> bool:
+def _options() -> dict[str, Any]:
     try:
-        jax.jit(lambda: None, compiler_options={option: _CPU_OPTIONS[option]}).lower().compile()
-    except jax.errors.JaxRuntimeError:  # XLA's options come and go.
-        return False
-    return True
+        jax.jit(lambda: None, compiler_options=_FUSED_SUMS).lower().compile()
+    except jax.errors.JaxRuntimeError:  # The option is experimental, and a later XLA may not know it.
+        return {}
+    return _FUSED_SUMS

@@ -44,7 +44,8 @@ def cells(runs: list[Run]) -> Iterable[Cell]:
     for method in METHODS:
         for reliability in RELIABILITIES:
             costs = [run.cost for run in runs if (run.method, run.reliability) == (method, reliability)]
-            yield Cell(method, reliability, float(np.median(costs)), min(costs), max(costs), len(costs))
+            if costs:
+                yield Cell(method, reliability, float(np.median(costs)), min(costs), max(costs), len(costs))
 
 
 def gaps_to_oracle(runs: list[Run]) -> np.ndarray:
