@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from problems import fixed, pair_matrix, random_tables, repair
+from problems import Cart, fixed, pair_matrix, random_tables, repair
 from scipy import sparse
 from scipy.optimize import linprog
 
@@ -199,3 +199,21 @@ def test_two_bounds_make_an_equality():
     assert 3 * Region(problem).nearest(np.array([0.9, 0.2])).sum() == pytest.approx(2.5)
     solution = envpg.solve(problem)
     assert (solution.status, solution.cost) == ("solved", pytest.approx(1.5))
+
+
+class Careful(Cart):
+    def step(self, state, action, design, key):
+        return super().step(state, action, design, key)._replace(auxiliary_costs={"effort": action @ action})
+
+
+def test_a_bound_that_an_untrained_policy_cannot_meet_does_not_wind_its_price_up():
+    # With u = -k x the effort is k² s and the cost (1.1 + 1.8 k²) s, for s = 1 / (1 - 0.9 (1 - k)²).
+    gains = np.linspace(0, 0.5, 5_001)
+    sums = 1 / (1 - 0.9 * (1 - gains) ** 2)
+    best = ((1.1 + 1.8 * gains**2) * sums)[gains**2 * sums <= 0.2].min()
+    limit = {"effort": Constraint("effort", at_most=0.2)}
+    solution = envpg.solve(
+        envpg.Problem({"gain": envpg.Real(1, 1)}, Careful(), envpg.Discounted(0.9), None, limit),
+        steps=400_000,
+    )
+    assert (solution.status, solution.cost) == ("solved", pytest.approx(best, rel=0.06))

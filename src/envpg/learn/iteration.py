@@ -123,7 +123,7 @@ def iterate(
     recent, pull = training.recent.including(gradient[None], RECENT), gradient
     if world.limits.expected:
         pricing = pricing.after(
-            world.limits.expected_excess(costs[1:]), abs(costs[0]) + abs(build_cost), pace
+            world.limits, costs[1:], abs(costs[0]) + abs(build_cost), knobs.temperature, pace
         )
     if world.limits.functions:
         force = jnp.sqrt((recent.mean**2 + recent.variance).sum())

@@ -19,6 +19,9 @@ from envpg.learn.world import World
 TRAVEL, FASTEST = 60.0, 0.1
 STIFFNESS = 2.0
 LOWEST_LEVEL, HIGHEST_LEVEL, LARGEST_EXCESS = -8.0, 16.0, 1.5
+# A policy that still explores may be unable to meet a bound at any price, and a price that has been wound
+# up takes long to undo. So an auxiliary cost may outweigh the first cost only below this temperature.
+SETTLED = 0.05
 FIRST_AIM, AIM_RATE = -0.02, 0.5
 SMOOTHING = 0.2
 # A design this many of its steps outside a bound is pushed back with the gradient's whole size.
@@ -26,7 +29,8 @@ WALL_STEPS, THINNEST_WALL = 3.0, 0.003
 
 
 class Pricing(NamedTuple):
-    units: Any  # [expected]: a first guess of each price; 0 until a batch has been seen
+    size: Any  # of the first cost; 0 until a batch has been seen
+    units: Any  # [expected]: a first guess of each price
     levels: Any  # the logarithms of the multipliers, in those units
     excess: Any  # smoothed
     aims: Any  # the excess while training at which the returned policy just meets each bound
@@ -39,7 +43,15 @@ class Pricing(NamedTuple):
             np.zeros(limits.expected, np.float32),
             np.zeros(limits.size - limits.expected, np.float32),
         )
-        return Pricing(expected, expected, expected, expected + np.float32(FIRST_AIM), design, design)
+        return Pricing(
+            np.zeros((), np.float32),
+            expected,
+            expected,
+            expected,
+            expected + np.float32(FIRST_AIM),
+            design,
+            design,
+        )
 
     @property
     def prices(self) -> Array:
@@ -57,14 +69,21 @@ class Pricing(NamedTuple):
     def _error(self) -> Array:
         return jnp.clip(self.excess - self.aims, -LARGEST_EXCESS, LARGEST_EXCESS)
 
-    def after(self, excess: Array, cost: Array, share_of_run: Array) -> "Pricing":
-        """After a batch with these excesses and a cost of this size."""
-        known = self.units > 0
+    def after(
+        self, limits: Limits, totals: Array, cost: Array, temperature: Array, share_of_run: Array
+    ) -> "Pricing":
+        """After a batch with these totals of the auxiliary costs, and a cost of this size."""
+        known, excess = self.size > 0, limits.expected_excess(totals)
+        size = jnp.where(known, self.size, jnp.where(cost > 0, cost, 1.0))
         seen = self._replace(
-            units=jnp.where(known, self.units, jnp.where(cost > 0, cost, 1.0) / jnp.maximum(1, abs(excess))),
+            size=size,
+            units=jnp.where(known, self.units, size / jnp.maximum(1, abs(excess))),
             excess=jnp.where(known, self.excess + SMOOTHING * (excess - self.excess), excess),
         )
         levels = self.levels + jnp.minimum(TRAVEL * share_of_run, FASTEST) * seen._error
+        amounts = abs(seen.excess - limits.expected_excess(0 * totals)).clip(max=1)
+        dearest = jnp.log((SETTLED / temperature) ** 3 * size / (seen.units * amounts))
+        levels = jnp.minimum(levels, jnp.maximum(dearest, self.levels - FASTEST))
         return seen._replace(levels=levels.clip(LOWEST_LEVEL, HIGHEST_LEVEL))
 
     def aimed(self, miss: np.ndarray) -> "Pricing":

@@ -75,7 +75,8 @@ def _cost(history: History, cost: float | None, axes: Axes) -> None:
         axes.legend(frameon=False)
     # An untrained policy can cost so much that it would flatten all the rest.
     later = np.append(costs[len(costs) // 10 :], np.nan if cost is None else cost)
-    later = later[np.isfinite(later)]
+    later = np.sort(later[np.isfinite(later)])
+    later = later[: len(later) - len(later) // 5]
     if later.size and 0 < 3 * np.ptp(later) < np.nanmax(costs, initial=-np.inf) - later.max():
         axes.set_ylim(later.min() - 0.2 * np.ptp(later), later.max() + 1.5 * np.ptp(later))
     _plain_ticks(axes)
@@ -86,7 +87,16 @@ def _parameter(history: History, name: str, axes: Axes) -> None:
     if path.dtype.kind == "U":
         options, positions = np.unique(path, return_inverse=True)
         _plot(axes, history, positions, drawstyle="steps-post")
-        axes.set_yticks(range(len(options)), [str(option)[:8] for option in options], parse_math=False)
+        axes.set_yticks([])
+        for position, option in enumerate(options):
+            axes.text(
+                0.02,
+                position + 0.04,
+                str(option)[:40],
+                transform=axes.get_yaxis_transform(),
+                va="bottom",
+                parse_math=False,
+            )
         axes.set_ylim(-0.5, len(options) - 0.5)
         return
     whole = path.dtype.kind in "ib"
