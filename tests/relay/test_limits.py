@@ -128,3 +128,12 @@ def test_only_those_out_of_reach_are_named():
     users = Users.at([[1.5, 0], [3, 5]], ids=["near", "far"])
     plan = plan_relays(Site(users, (10, 0), 0, fixed=[(1, 0), (3, 0)], access_range=1))
     assert plan.breaches()["access_range"].startswith("far is out of reach")
+
+
+def test_partial_coverage_finds_the_lens_between_two_users():
+    users = Users.at([[0, 0], [0, 15.8], [40, 0]], [5, 1, 1])
+    assert plan_relays(Site(users, (0, 0), 1, access_range=8, partial=True)).served.tolist() == [
+        True,
+        True,
+        False,
+    ]

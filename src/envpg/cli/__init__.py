@@ -1,5 +1,6 @@
 """The command line. No module here imports JAX until its input has been checked."""
 
+import re
 import sys
 import warnings
 
@@ -38,7 +39,11 @@ def main(arguments: list[str] | None = None) -> int:
     except (KeyboardInterrupt, typer.Abort):
         return _fail("stopped. envpg resume carries on from the last checkpoint", INTERRUPTED)
     except typer.TyperException as error:
-        return _fail(error.format_message(), 2)
+        message = error.format_message()
+        split_place = re.search(r"(No such option:|extra argument\S*) \(?'?-?\d", message)
+        return _fail(
+            f"{message}. Write a place without a space, as -42.5,-73.8" if split_place else message, 2
+        )
     except InputError as error:
         return _fail(_told(error), 2)
     except (SolveError, OSError) as error:

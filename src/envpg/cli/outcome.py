@@ -1,6 +1,7 @@
 """What a command prints of a run, and the status that it exits with."""
 
 import json
+import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,9 @@ from envpg.runs.folder import place_for
 INTERRUPTED = 130
 
 
-def tell(result: dict[str, Any], out: Path, as_json: bool, summary: str | None = None) -> int:
+def tell(
+    result: dict[str, Any], out: Path, as_json: bool, summary: str | None = None, target: str = ""
+) -> int:
     """From result.json's content. A plan brings its own summary."""
     status, advice = result["status"], result.get("plan", result)
     for doubt in advice.get("doubts", ()):
@@ -23,8 +26,7 @@ def tell(result: dict[str, Any], out: Path, as_json: bool, summary: str | None =
         if "files" in result:
             print(f"Wrote {place_for(out, status)}: see report.html")
     if status == "interrupted":
-        problem = "" if result.keys() & {"plan", "curve"} else " FILE.py:NAME"
-        print(f"envpg: stopped early. To carry on: envpg resume {out}{problem}", file=sys.stderr)
+        print(f"envpg: stopped early. To carry on: envpg resume {out} {target}".rstrip(), file=sys.stderr)
         return INTERRUPTED
     if status != "solved" and (breaches := advice.get("breaches")):
         remedy = "Or add relays" + ", or accept --partial coverage" * ("access_range" in breaches)
@@ -42,6 +44,11 @@ def _plan_lines(result: dict[str, Any]) -> Iterator[str]:
         verdict = "Some messages never reach a base (raise --steps, or use --method exact). Planned"
     else:
         verdict = f"Cost {result['cost']:.6g} per message"
+        verdict += (
+            f" ({10 * math.log10(result['cost']):.1f} dB)"
+            if site["air_to_ground"] and result["cost"] > 0
+            else ""
+        )
         verdict = verdict if result["status"] == "solved" else f"NOT A PLAN ({result['status']}). {verdict}"
     yield f"{verdict}, by {result['method']} in {result['seconds']:.1f} s{steps}"
     longest = f"Longest link {plan['longest_link']:.4g} {plan['unit']}".rstrip()
@@ -53,6 +60,8 @@ def _plan_lines(result: dict[str, Any]) -> Iterator[str]:
     elif plan["saving"] is not None:
         than = "cheaper than k-means" if plan["saving"] > -1e-9 else "dearer than k-means without limits"
         yield f"{longest}. {abs(plan['saving']):.1%} {than}"
+    if site["equal_weights"]:
+        yield "All users count equally: --weight-column can name their weights"
     altitude = "  altitude m" if site["air_to_ground"] else ""
     axes = "".join(f"{axis:>14}" for axis in site["axes"])
     yield f"{'':9}{axes}{altitude}{'users':>9}{'load':>6}  sends to"

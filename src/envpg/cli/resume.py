@@ -41,4 +41,4 @@ def resume(
         solution = resume(run, problem, progress=True, executor=executor)
     steps = f"{solution.simulator_steps:,} simulator steps and " if solution.simulator_steps else ""
     with reading(place_for(run, solution.status)) as result:
-        return tell(result, run, as_json, f"{solution}\nIt took {steps}{solution.seconds:.1f} s")
+        return tell(result, run, as_json, f"{solution}\nIt took {steps}{solution.seconds:.1f} s", target)

@@ -51,7 +51,7 @@ class Problem:
         if not isinstance(self.objective, Objective):
             raise InputError(
                 "objective must be envpg.Discounted(discount), UntilTerminal(), FiniteHorizon(horizon) "
-                "or AverageCost()"
+                "or AverageCost(), with its brackets"
             )
         if not (self.build_cost is None or callable(self.build_cost)):
             raise InputError("build_cost must be a function of the design")

@@ -34,8 +34,10 @@ class Tables(NamedTuple):
         return self._replace(**fields)
 
     @staticmethod
-    def from_quantecon(R: Any, Q: Any, s_indices: Any = None, a_indices: Any = None) -> "Tables":
+    def from_quantecon(R: Any, Q: Any, s_indices: Any = None, a_indices: Any = None, *more: Any) -> "Tables":
         """The arrays of QuantEcon's DiscreteDP, in either of its forms. Costs are minus the rewards."""
+        if more or np.isscalar(s_indices):
+            raise InputError("from_quantecon takes no beta: give that to the Problem, as Discounted(beta)")
         rewards, shape = _array(R), np.shape(Q)
         if s_indices is None and a_indices is None:
             if len(shape) != 3 or rewards.shape != shape[:2] or shape[0] != shape[2]:

@@ -116,7 +116,7 @@ def job_for(brief: Brief) -> Iterator[Job]:
     region = Region(problem)
     if isinstance(settings, Exact):
         search = ExactSearch(settings, problem)
-        yield Job(search, region, search.known, partial(_searched_answer, search))
+        yield Job(search, region, search.known, partial(_searched_answer, problem, search))
     elif isinstance(settings, Oracle):
         oracle = OracleDescent(settings, problem)
         yield Job(oracle, region, oracle.known, partial(_exact_answer, problem, oracle.policy))
@@ -131,8 +131,12 @@ def job_for(brief: Brief) -> Iterator[Job]:
             yield Job(learner, region, (world, repr(recipe)), answer, check.simulator_steps)
 
 
-def _searched_answer(search: ExactSearch, runner: Runner, *_: Any) -> tuple[Policy, Measure]:
+def _searched_answer(
+    problem: Problem, search: ExactSearch, runner: Runner, *_: Any
+) -> tuple[Policy, Measure]:
     policy, assessment = search.answer(runner)
+    if problem.expected_constraints and not runner.feasible:  # Beside such prices the cost loses its digits.
+        return policy, exact_cost(problem, problem.space.numbers(runner.unit), policy)
     return policy, Measure.of(assessment)
 
 

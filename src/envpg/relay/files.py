@@ -164,6 +164,7 @@ def _stated(site: Site) -> dict[str, Any]:
     air = ("ceiling", "frequency", "metres") if site.air_to_ground else ()
     return {
         "users": len(site.users.ids),
+        "equal_weights": not np.ptp(site.users.weights),
         "axes": list(site.frame.axes),
         "bases": site.bases.tolist(),
         "fixed": site.fixed_relays.tolist(),

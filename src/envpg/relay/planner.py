@@ -19,7 +19,7 @@ from envpg.relay.site import Site
 SUMMARY, LEAST_SUMMARY = 30, 700
 # The price of excess length while searching, and as it then rises, in typical costs for a range's worth.
 FIRMNESS = 4.0, 100.0, 10_000.0
-# Moves for each relay. Slips leave cliffs whose edges take many more to find, and so do limits.
+# Moves for each relay. Slips leave cliffs whose edges take many more to find, and so does partial coverage.
 MOVES, MOVES_WITH_SLIPS = 48, 384
 # The most that moves times links may come to, on the summary and then on all users.
 SEARCH_WORK, POLISH_WORK = 25_000_000, 3_000_000
@@ -79,6 +79,8 @@ class _Stages:
         )
         thorough = settings or self._effort(len(summary.points), SEARCH_WORK)
         met = self.solve(field.placing(summary, outline, FIRMNESS[0], start), thorough)
+        if met and site.partial:  # At the first price, nearly reaching a user counts for nearly as much.
+            met = self.solve(field.placing(summary, outline, FIRMNESS[1], self.design), thorough)
         if met and len(summary.points) < len(everyone.points):
             brief = LOCAL if settings else replace(self._effort(len(everyone.points), POLISH_WORK), starts=1)
             met = self.solve(field.placing(everyone, site.points, FIRMNESS[0], self.design), brief)
@@ -111,7 +113,7 @@ class _Stages:
 
     def _effort(self, users: int, work: int) -> Exact:
         site = self.field.site
-        wanted = (MOVES if site.reliability == 1 else MOVES_WITH_SLIPS) * site.relays
+        wanted = (MOVES if site.reliability == 1 and not site.partial else MOVES_WITH_SLIPS) * site.relays
         links = (
             (users + site.all_relays**2) * (site.all_relays + len(site.bases)) * (3 if site.has_limits else 1)
         )

@@ -144,6 +144,11 @@ class Field:
         user = site.points[
             np.searchsorted(totals, rng.random() * totals[-1]) if by_weight else rng.integers(len(totals))
         ]
+        if site.access_range is not None and rng.random() < 0.4:
+            # Only a narrow lens may reach two users at once, and no gradient leads there from afar.
+            others = site.points[rng.integers(len(totals), size=64)]
+            for other in others[np.linalg.norm(others - user, axis=1) < 2 * site.access_range][:1]:
+                return self.allowed(np.array([(user + other) / 2]))[0]
         bases = site.anchors[len(site.fixed_relays) :]
         way = bases[np.linalg.norm(bases - user, axis=1).argmin()] - user
         on_the_way = site.backhaul_range is not None or site.backhaul_weight > 0

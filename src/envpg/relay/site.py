@@ -149,6 +149,13 @@ class Site:
                 "No no-fly zone is near the site: give zones in the users' "
                 "coordinates, with x or longitude first"
             )
+        looks_like_degrees = (
+            not self.users.geographic and abs(self.users.positions).max() <= 180 and self.span > 0
+        )
+        if looks_like_degrees and any(doubt.startswith("The base") for doubt in doubts):
+            doubts.append(
+                "If x and y are degrees, give --lon-column x --lat-column y, and the base as LAT,LON"
+            )
         return doubts
 
     def _has_zones_near(self) -> bool:

@@ -53,7 +53,8 @@ class Solution:
         cost = f"cost {self.cost:.6g}{interval}" if math.isfinite(self.cost) else "cost unknown"
         bounds = ", ".join(f"{name} ({side})" for name, side in self.on_bounds.items())
         lines = [
-            f"{self.status} by {self.method}: {cost}" + f" at {describe(self.design)}" * bool(self.design)
+            f"{self.status}{',' * (':' in self.status)} by {self.method}: {cost}"
+            + f" at {describe(self.design)}" * bool(self.design)
         ]
         lines += [f"{name}: {result}" for name, result in self.constraints.items()]
         return "\n".join(lines + [f"on a bound: {bounds}"] * bool(bounds))

@@ -102,6 +102,10 @@ def _parse_cell(name: str, cell: str, line: int, mark: str | None) -> float:
         value = float(_ungrouped(text).replace(",", "."))
         if math.isfinite(value) and "_" not in text:  # Python alone reads 1_2 as 12.
             return value
+    if name in ("lat", "lon") and re.search(r"\d\s*[°'NSEW]|^[NSEW]\s*\d", text.upper()):
+        raise TableError(
+            f"{name} {quote(text)} must be decimal degrees, negative to the south and west", line
+        )
     raise TableError(f"{name} {quote(text)} is not a finite number: write a plain one, such as 1234.5", line)
 
 
