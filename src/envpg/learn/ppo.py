@@ -40,7 +40,7 @@ def spread_limits(temperature: Array) -> tuple[Array, Array]:
 
     Left alone it collapses before the best way to act has been found.
     """
-    return jnp.minimum(1.0, (temperature / 0.04) ** 2), jnp.minimum(1.0, 20 * temperature)
+    return jnp.minimum(1.0, (temperature / 0.07) ** 2), jnp.minimum(1.0, 20 * temperature)
 
 
 def advantages(errors: Array, ended: Array, decay: Array) -> Array:
