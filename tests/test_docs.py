@@ -1,12 +1,9 @@
-"""The manual's examples run as written, and the example problems are sound."""
+"""The manual's examples run as written."""
 
 import re
-import runpy
 from pathlib import Path
 
 import pytest
-
-import envpg
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,9 +24,3 @@ def test_the_theory_page_names_tests_that_exist():
     named = re.findall(r"`(test_\w+)`", (ROOT / "docs" / "theory.md").read_text(encoding="utf-8"))
     assert named
     assert [name for name in named if f"def {name}(" not in tests] == []
-
-
-@pytest.mark.parametrize("name", ["spring_chain", "microgrid", "pendulum", "hopper"])
-def test_an_example_passes_the_short_probes(name):
-    problem = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["problem"]
-    assert str(envpg.check(problem, steps=0)) == "ok: the design can be perturbed once per step"

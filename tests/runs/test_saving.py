@@ -45,6 +45,23 @@ def test_a_damaged_or_newer_run_is_refused(tmp_path):
         envpg.load(tmp_path)
 
 
+def test_a_run_of_format_2_still_opens():
+    solution = envpg.load(Path(__file__).with_name("format-2"))
+    effort, gain = solution.constraints["effort"], solution.design["gain"]
+    assert (solution.status, effort.at_most, effort.met, list(solution.gradient)) == (
+        "solved",
+        0.25,
+        True,
+        ["gain", "spare"],
+    )
+    # Playing the saved policy by hand gives the saved effort.
+    state, total = np.ones(1), 0.0
+    for step in range(100):
+        action = solution.policy(state)
+        state, total = state + gain * action, total + 0.9**step * action @ action
+    assert total == pytest.approx(effort.value, rel=1e-3)
+
+
 def test_a_run_of_format_1_still_opens():
     solution = envpg.load(Path(__file__).with_name("format-1"))
     assert solution.design["gain"] == pytest.approx(1, abs=0.1)

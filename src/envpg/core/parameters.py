@@ -95,7 +95,7 @@ class Points(Real):
             raise InputError(f"Points needs a whole count of at least 1, got {count!r}")
         if max(np.ndim(low), np.ndim(high)) > 1:
             raise InputError("The low and high of Points are corners, such as (0, 0) and (10, 5)")
-        super().__init__(low, high, (int(count), max(np.size(low), np.size(high))), start)  # type: ignore[arg-type]
+        super().__init__(low, high, (int(count), max(np.size(low), np.size(high))), start)
         self.count = int(count)
         self.proposal = proposal
 

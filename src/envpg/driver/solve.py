@@ -91,7 +91,7 @@ def resume(
     except (KeyError, TypeError) as error:
         raise InputError(f"{run / CHECKPOINTS / JOB} is damaged: {error!r}") from None
     if job.get("starts"):
-        method = replace(named_settings(problem, method)[1], starts=job["starts"])  # type: ignore[call-arg]
+        method = replace(named_settings(problem, method)[1], starts=job["starts"])
     try:
         solution = drive(
             Brief.of(problem, method, steps, seed), progress, callback, executor, run / CHECKPOINTS, began

@@ -105,8 +105,8 @@ def legend_entries(plan: Plan) -> list[Any]:
     site, hollow = plan.site, {"ls": "", "mfc": "white", "mew": 2, "color": PALETTE[0]}
     entries = [
         (True, Line2D([], [], label="user, coloured by relay", ls="", marker="o", ms=4, color=PALETTE[0])),
-        (site.relays, Line2D([], [], label="relay", marker="o", ms=10, **hollow)),  # type: ignore[arg-type]
-        (len(site.fixed_relays), Line2D([], [], label="fixed relay", marker="D", ms=8, **hollow)),  # type: ignore[arg-type]
+        (site.relays, Line2D([], [], label="relay", marker="o", ms=10, **hollow)),
+        (len(site.fixed_relays), Line2D([], [], label="fixed relay", marker="D", ms=8, **hollow)),
         (True, Line2D([], [], label="base", ls="", marker="s", ms=9, color=INK)),
         (True, Line2D([], [], label="intended hop", color=INK)),
         (site.access_range, Line2D([], [], label="access range", ls="--", color=PALETTE[0])),

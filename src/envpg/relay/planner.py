@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from envpg import Design, Exact, History, InputError, Problem, Solution, solve
 from envpg.relay.clusters import Crowd
 from envpg.relay.plan import Plan
-from envpg.relay.problem import Field
+from envpg.relay.problem import EASING, Field
 from envpg.relay.routing import best_routes, finished_plan
 from envpg.relay.site import Site
 
@@ -60,7 +60,7 @@ class _Stages:
 
     @property
     def stopped(self) -> bool:
-        return any(solution.status == "interrupted" for solution in self.solutions)
+        return bool(self.solutions) and self.solutions[-1].status == "interrupted"
 
     def solve(self, problem: Problem, method: Any) -> bool:
         """Whether it met its constraints."""
@@ -73,10 +73,8 @@ class _Stages:
 
     def search(self, summary: Crowd, start: Design, settings: Exact | None) -> None:
         field, site = self.field, self.field.site
-        everyone, outline = (
-            field.crowd,
-            field.crowd.outline(len(summary.points)) if site.access_range else summary.points,
-        )
+        everyone = field.crowd
+        outline = everyone.outline(len(summary.points)) if site.access_range else summary.points
         thorough = settings or self._effort(len(summary.points), SEARCH_WORK)
         met = self.solve(field.placing(summary, outline, FIRMNESS[0], start), thorough)
         if met and site.partial:  # At the first price, nearly reaching a user counts for nearly as much.
@@ -88,28 +86,22 @@ class _Stages:
             # Seeking the shortest ranges that would do is also the surest way to a plan within those given.
             self.solve(field.placing(summary, outline, 0, self.design, elastic=True), thorough)
             self.solve(field.placing(summary, site.points, 0, self.design, elastic=True), LOCAL)
-            met = self.design.get("easing", 1) < 1 + 1e-6
+            met = self.design.get(EASING, 1) < 1 + 1e-6
         if met and site.has_ranges:
             for firmness in FIRMNESS[1:]:
-                self.solve(field.placing(everyone, site.points, firmness, self.design), LOCAL)
+                if not self.solve(field.placing(everyone, site.points, firmness, self.design), LOCAL):
+                    if not self.stopped:
+                        self.solutions.pop()  # The stage before it met the limits.
+                    break
 
     def joined(self, seconds: float) -> Solution:
-        """The last stage that met its constraints, with the history of all."""
-        solutions = self.solutions
-        sound = [s for s in solutions if s.status == "solved" and s.design.get("easing", 1) < 1 + 1e-6]
-        last = (
-            sound[-1]
-            if sound and solutions[-1].status.startswith("infeasible") and "easing" not in self.design
-            else solutions[-1]
+        """The last stage, with the history of all but the elastic ones, whose cost is another."""
+        last = self.solutions[-1]
+        history = History.joined([each.history for each in self.solutions if EASING not in each.design])
+        design, gradient = (
+            {name: values[name] for name in history.design} for values in (last.design, last.gradient)
         )
-        histories = [solution.history for solution in solutions if "easing" not in solution.design]
-        names = [name for name in last.design if name != "easing"]
-        history = History.joined(histories)
-        status = "interrupted" if self.stopped else last.status
-        design, gradient = ({name: values[name] for name in names} for values in (last.design, last.gradient))
-        return replace(
-            last, design=design, gradient=gradient, history=history, status=status, seconds=seconds
-        )
+        return replace(last, design=design, gradient=gradient, history=history, seconds=seconds)
 
     def _effort(self, users: int, work: int) -> Exact:
         site = self.field.site

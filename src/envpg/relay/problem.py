@@ -21,6 +21,7 @@ MARGIN = 0.05
 # Each limit is tightened by this share, so that neither rounding nor a finite price lets a plan pass it.
 SAFETY = 2e-5
 NO_RANGE = 1e15  # sites
+EASING = "easing"  # the parameter of an elastic problem
 
 
 class Field:
@@ -102,9 +103,9 @@ class Field:
             np.linalg.norm(np.ptp(self.box, axis=0)),
             self.site.ceiling / self.site.metres * bool(self.site.air_to_ground),
         )
-        design["easing"] = Real(1, 2 + widest / shortest, start=1)
+        design[EASING] = Real(1, 2 + widest / shortest, start=1)
         price = 1_000 * self.typical_cost
-        return Problem(design, network, UntilTerminal(), lambda design: price * design["easing"], constraints)
+        return Problem(design, network, UntilTerminal(), lambda design: price * design[EASING], constraints)
 
     def allowed(self, places: np.ndarray) -> np.ndarray:
         """The nearest places in the box and outside the zones."""
@@ -161,26 +162,27 @@ class Field:
         site, limits = self.site, dict[str, Callable[[Design], Array]]()
         if not site.relays:
             return {}
+        access_range, backhaul_range = self.ranges * (1 - SAFETY)
         if site.access_range is not None and not site.partial:
             ground, servers = self._raised(covered, 0.0), None if site.direct else site.all_relays
 
             def access(design: Design) -> Array:
                 nearest = squared_distances(network.targets(design)[:servers], ground).min(axis=0)  # type: ignore[arg-type]
-                return power(nearest, 0.5) / (site.access_range * (1 - SAFETY) * design.get("easing", 1))  # type: ignore[operator]
+                return power(nearest, 0.5) / (access_range * design.get(EASING, 1))
 
             limits["access_range"] = access
         if site.backhaul_range is not None:
 
             def backhaul(design: Design) -> Array:
                 longest = joining_hops(network.targets(design), site.all_relays)
-                return longest / (site.backhaul_range * (1 - SAFETY) * design.get("easing", 1))  # type: ignore[operator]
+                return longest / (backhaul_range * design.get(EASING, 1))
 
             limits["backhaul_range"] = backhaul
         if site.min_separation is not None and site.all_relays > 1:
             pairs = np.triu_indices(site.relays, 1, site.all_relays)
             wanted = (
                 site.min_separation * (1 + SAFETY) * site.frame.stretch(np.hypot(*abs(self.box).max(axis=0)))
-            )  # type: ignore[arg-type]
+            )
 
             def separation(design: Design) -> Array:
                 places = network.targets(design)[:, :2]

@@ -173,7 +173,7 @@ class Site:
     def _places(self, name: str, given: ArrayLike) -> np.ndarray:
         form = "LAT,LON" if self.users.geographic else "X,Y"
         try:
-            places = np.array(given, float, ndmin=2) if np.size(given) else np.zeros((0, 2))  # type: ignore[arg-type]
+            places = np.array(given, float, ndmin=2) if np.size(given) else np.zeros((0, 2))
         except (TypeError, ValueError):
             places = np.zeros(0)
         if places.shape[1:] != (2,) or not np.isfinite(places).all():
