@@ -92,7 +92,7 @@ def two_queues(room=300):
 
 
 def reservoir(levels=1_050, hours=96):
-    """A store that is filled at an hourly price and drained by demand: a periodic chain, added after tuning.
+    """A store that is filled at an hourly price and drained by demand: a periodic chain.
 
     Each parameter changes the demand in a tenth of the period.
     """

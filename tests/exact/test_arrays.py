@@ -147,3 +147,13 @@ def test_dense_arrays_may_depend_on_the_design():
 def test_bad_arrays_are_named(call, message):
     with pytest.raises(envpg.InputError, match=message):
         call()
+
+
+def test_a_store_with_a_long_period_needs_no_factorisation(monkeypatch):
+    monkeypatch.delattr("envpg.exact.direct.solve")
+    hour, level = np.indices((96, 60)).reshape(2, -1, 1, 1)
+    left = level + np.arange(3)[:, None] * 2 - np.arange(4)
+    costs = ((1 + np.sin(hour / 15)) * np.arange(3)[:, None] + 5 * np.maximum(-left, 0)).mean(axis=-1)
+    tables = envpg.Tables((hour + 1) % 96 * 60 + left.clip(0, 59), np.full(left.shape, 0.25), costs)
+    peer = DiscreteDP(-costs.ravel(), pair_matrix(tables), 0.998, *np.indices(costs.shape).reshape(2, -1))
+    np.testing.assert_allclose(values_of(tables, 0.998).values, -peer.solve("policy_iteration").v, rtol=1e-8)

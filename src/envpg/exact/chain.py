@@ -153,7 +153,7 @@ class Course:
     ) -> tuple[Array, Array]:
         chain = self.chain
         if chain.iterative:
-            return settle(step, constant, guess, goal)
+            return settle(step, chain.discount, constant, guess, goal)
         # Solving for the residual lets each iteration mend the last one's leak and rounding.
         residual, discount = (
             constant + step(guess) - guess,

@@ -2,7 +2,7 @@
 
 Plain sweeps cannot be beaten on a chain that mixes fast. On the others they serve as a preconditioner:
 the method of generalised conjugate residuals combines runs of them so that the residual is least. That
-is never much worse than sweeping, and deals with periodic chains and rare transitions in a few runs.
+is several times faster on long chains, and deals with periodic chains and rare transitions in a few runs.
 """
 
 from collections.abc import Callable
@@ -17,6 +17,7 @@ Linear = Callable[[Array], Array]
 PLAIN_BLOCKS, BLOCK = 4, 3  # Plain sweeps come in blocks, since measuring one costs as much as making it.
 RUN = 17  # sweeps. A prime, so that common periods do not cancel a run.
 MEMORY = 6  # runs
+LEAST_GAIN = 0.002  # of a run, as a share of the residual
 # A solve has stalled if this many runs do not halve its residual.
 PATIENCE = 120
 # The residual that float64 allows, as a share of the solution.
@@ -41,7 +42,7 @@ class _Runs(NamedTuple):
     marked: Array
 
 
-def settle(step: Linear, constant: Array, guess: Array, goal: Goal) -> tuple[Array, Array]:
+def settle(step: Linear, discount: Any, constant: Array, guess: Array, goal: Goal) -> tuple[Array, Array]:
     """The solution, and whether progress towards it stalled."""
 
     def unsettled(x: Array, residual: Array) -> Array:
@@ -66,7 +67,7 @@ def settle(step: Linear, constant: Array, guess: Array, goal: Goal) -> tuple[Arr
         blank, zero = jnp.zeros((MEMORY, len(x))), jnp.zeros((), int)
         runs = jax.lax.while_loop(
             lambda runs: unsettled(runs.x, runs.residual) & (runs.done < goal.runs) & patient(runs),
-            lambda runs: _run(step, runs),
+            lambda runs: _run(step, discount, runs),
             _Runs(x, residual, blank, blank, zero, jnp.array(jnp.inf), zero),
         )
         return runs.x + runs.residual, ~patient(runs)
@@ -80,22 +81,22 @@ def _swept(step: Linear, constant: Array, x: Array, sweeps: int) -> Array:
     return jax.lax.fori_loop(0, sweeps, lambda _, x: constant + step(x), x)
 
 
-def _run(step: Linear, runs: _Runs) -> _Runs:
-    direction = _swept(step, runs.residual, runs.residual, RUN - 1)
-    image = direction - step(direction)
-    overlaps = runs.images @ image
-    direction, image = direction - overlaps @ runs.directions, image - overlaps @ runs.images
+def _run(step: Linear, discount: Any, runs: _Runs) -> _Runs:
+    swept = _swept(step, runs.residual, runs.residual, RUN - 1)
+    taken = swept - step(swept)
+    overlaps = runs.images @ taken
+    direction, image = swept - overlaps @ runs.directions, taken - overlaps @ runs.images
     size = jnp.linalg.norm(image)
     direction, image = (jnp.where(size > 0, vector / size, 0.0) for vector in (direction, image))
-    length, slot = image @ runs.residual, runs.done % MEMORY
-    residual = runs.residual - length * image
-    norm = jnp.linalg.norm(residual)
+    length, slot, norm = image @ runs.residual, runs.done % MEMORY, jnp.linalg.norm(runs.residual)
+    # The least residual can be a dead end, so a run that gains less than the discount promises is taken as it is.
+    plain = 1 - (length / norm) ** 2 > jnp.minimum(discount**RUN, 1 - LEAST_GAIN) ** 2
     halved = norm < runs.mark / 2
     return _Runs(
-        runs.x + length * direction,
-        residual,
-        runs.directions.at[slot].set(direction),
-        runs.images.at[slot].set(image),
+        runs.x + jnp.where(plain, swept, length * direction),
+        runs.residual - jnp.where(plain, taken, length * image),
+        runs.directions.at[slot].set(direction * ~plain),
+        runs.images.at[slot].set(image * ~plain),
         runs.done + 1,
         jnp.where(halved, norm, runs.mark),
         jnp.where(halved, runs.done, runs.marked),

@@ -93,7 +93,7 @@ class PPO:
             share = useful * (0.25 if perturb == "step" else 0.5)
         greedy = 2 * round(share * lanes / 2)
         length = self.length or max(1, 2**power // lanes)
-        return Shape(lanes, lanes - greedy if greedy else 0, length, mirrored, steady=True)
+        return Shape(lanes, lanes - greedy if greedy else 0, length, mirrored, steady=not mirrored)
 
     def untrained(self, world: World, rng: np.random.Generator) -> "_Agent":
         per_row = world.senses.actions.outputs // world.input_shape().shape[0]

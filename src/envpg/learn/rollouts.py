@@ -34,7 +34,9 @@ class Shape(NamedTuple):
     explorers: int  # so many first lanes act more noisily than the rest, and give no design gradient
     length: int
     mirrored: bool  # whether the other lanes take each step twice
-    steady: bool = False  # whether explorers keep to the nominal design, having no use for a perturbation
+    steady: bool = (
+        False  # whether explorers keep to the nominal design, since a wide perturbation would only upset them
+    )
 
     @property
     def rows(self) -> int:
