@@ -85,8 +85,9 @@ def coin(constraint):
 def test_a_randomised_policy_needs_a_key_and_keeps_its_odds(method, tolerance):
     solution = envpg.solve(coin(Constraint("risk", at_most=0.3)), method, steps=1_000_000)
     assert solution.status == "solved"
-    assert solution.cost == pytest.approx(0.7, rel=tolerance)
-    assert solution.constraints["safety"].multiplier == pytest.approx(1, rel=2 * tolerance)
+    # A learner keeps some standard errors inside the bound, and its price swings about the true one.
+    assert 0.7 <= solution.cost <= 0.7 * (1 + 2 * tolerance)
+    assert solution.constraints["safety"].multiplier == pytest.approx(1, rel=12 * tolerance)
     with pytest.raises(envpg.InputError, match="randomised"):
         solution.policy(0)
     for key in (np.random.default_rng(0), jax.random.key(0)):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
-from problems import Depots, leaving, lottery, priced_leaving, two_steps
+from problems import Depots, leaving, lottery, priced_leaving, repair, two_steps
 
 import envpg
 
@@ -139,3 +139,8 @@ def test_sampled_evaluation_covers_the_exact_cost():
     estimates = [envpg.evaluate(sampled, design, [0, 0], steps=50_000, seed=seed) for seed in range(60)]
     assert sum(low < exact < high for low, high in (estimate.cost_interval for estimate in estimates)) >= 52
     assert np.mean([estimate.cost for estimate in estimates]) == pytest.approx(exact, rel=0.005)
+
+
+def test_a_short_sample_of_an_average_cost_has_an_interval():
+    cost, (low, high), *_ = envpg.evaluate(repair().sampled(), {"z": 0.4}, [0, 0], steps=30_000)
+    assert abs(cost - 0.36) < high - low < 0.05

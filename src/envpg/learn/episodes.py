@@ -83,7 +83,7 @@ def play_episodes(
         raise InputError(f"Measuring this objective takes at least {2 * longest:,} steps, got {steps:,}")
     length = length if longest == math.inf else longest
     length, fewest = (AVERAGED_LENGTH, WIDTHS[1]) if world.average else (length, 1)
-    width = next((width for width in WIDTHS if steps >= 10 * width * length), fewest)
+    width = max(fewest, next((width for width in WIDTHS if steps >= 10 * width * length), 1))
     limit = min(steps // width, 2**31 - 1)
     ticks = np.array([limit, limit // 10 if longest == math.inf else longest], np.int32)
     ticks[1] = limit if world.average else ticks[1]

@@ -27,8 +27,6 @@ from envpg.search.region import Region
 
 # A trial vouches for a bound that it meets by this many standard errors, and training aims further in.
 VOUCHED, AIMED = 2.5, 3.5
-# Trials meet the same episodes, so that their costs compare. No user's seed is this large.
-TRIAL_SEED = 2**64
 
 _idle_lanes = compiled(Recipe.idle_lanes)
 
@@ -107,9 +105,8 @@ class Learner:
 
     def _scored(self, runner: Runner, effort: Effort, length: float, seed: int) -> Runner:
         limits, state = self.world.limits, runner.state
-        seed = TRIAL_SEED if effort.trial else seed + 1
         sample = play_episodes(
-            self.world, runner.unit, self.policy(runner), effort.scoring, length, seed, self.steps
+            self.world, runner.unit, self.policy(runner), effort.scoring, length, seed + 1, self.steps
         )
         self.steps += sample.steps
         runner = runner._replace(cost=float(sample.means[0]), steps=runner.steps + sample.steps)
