@@ -64,6 +64,8 @@ class Learner:
         state, report = self.train(state, effort.stretch, seed)
         if not effort.alone:
             self._on_lanes = None
+        if not effort.trial:
+            state = state._replace(pricing=state.pricing._replace(quoted=state.pricing.multipliers))
         runner = Runner(
             state,
             unit=self._allowed(np.asarray(state.walk.unit, float)),
@@ -71,7 +73,7 @@ class Learner:
             gradient_norm=float(state.walk.gradient_norm),
             steps=int(report.iterations) * self.recipe.shape.steps,
             gradient=state.recent.mean / self.world.space.scale,
-            prices=state.pricing.multipliers,
+            prices=state.pricing.quoted,
         )
         return self._scored(runner, effort, float(report.episode_length), seed) if effort.scoring else runner
 

@@ -36,6 +36,7 @@ class Pricing(NamedTuple):
     aims: Any  # the excess while training at which the returned policy just meets each bound
     pushes: Any  # [design]
     walls: Any  # the prices of the constraints on the design
+    quoted: Any  # the multipliers before the trials, whose shifting aims wind them up
 
     @staticmethod
     def begin(limits: Limits) -> "Pricing":
@@ -51,6 +52,7 @@ class Pricing(NamedTuple):
             expected + np.float32(FIRST_AIM),
             design,
             design,
+            np.append(expected, design),
         )
 
     @property
