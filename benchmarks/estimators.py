@@ -38,10 +38,8 @@ def cosines(estimator, mirrored, perturb):
     recipe = usual._replace(
         estimator=estimator, perturb=perturb, shape=usual.shape._replace(mirrored=mirrored)
     )
-    learner, knobs = (
-        Learner(world, recipe, [], 0, None),
-        descent(usual).last._replace(spread=SPREAD, network_rate=1e-12),
-    )
+    learner = Learner(world, recipe, [], 0, None)
+    knobs = descent(usual).last._replace(spread=SPREAD, network_rate=1e-12)
     state, gradients = learner.move(state, unit), []
     stretch = Stretch(Annealing(knobs, knobs, warm_up=2.0), STEPS[0] // recipe.shape.steps)
     for seed in range(-5, ALL_STEPS // STEPS[0]):

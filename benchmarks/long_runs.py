@@ -35,10 +35,8 @@ def kills():
     rng, target = np.random.default_rng(0), f"{EXAMPLES}/spring_chain.py:problem"
     with tempfile.TemporaryDirectory() as scratch:
         whole, run, envpg = Path(scratch, "whole"), Path(scratch, "run"), [sys.executable, "-m", "envpg"]
-        solve, resume = (
-            [*envpg, "solve", target, "--steps", "12000000", "--out"],
-            [*envpg, "resume", run, target],
-        )
+        solve = [*envpg, "solve", target, "--steps", "12000000", "--out"]
+        resume = [*envpg, "resume", run, target]
         subprocess.run([*solve, whole], check=True)
         torn = 0
         for number in range(KILLS):

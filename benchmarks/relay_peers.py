@@ -76,10 +76,8 @@ def crowds(options):
             np.savetxt(f"{scratch}/users.csv", table, "%.6f", ",", header="x,y,weight", comments="")
             command = f"-m envpg relay {scratch}/users.csv --base 6,6 --relays 20 --out {scratch}/run --force"
             for _ in range(2):
-                began, environment = (
-                    time.perf_counter(),
-                    os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/{users}"},
-                )
+                began = time.perf_counter()
+                environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{scratch}/{users}"}
                 child = subprocess.Popen(
                     [sys.executable, *command.split()], env=environment, stdout=subprocess.DEVNULL
                 )

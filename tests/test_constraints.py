@@ -24,10 +24,8 @@ def linear_program(tables, objective, bounds):
         balance = sparse.kron(sparse.eye(steps), leaving) - sparse.kron(sparse.eye(steps, k=-1), arriving)
         start = np.pad(start, (0, states * (steps - 1)))
     elif objective.discount == 1:
-        balance, start = (
-            sparse.vstack([leaving - arriving, np.ones((1, states * actions))]),
-            np.append(0 * start, 1),
-        )
+        balance = sparse.vstack([leaving - arriving, np.ones((1, states * actions))])
+        start = np.append(0 * start, 1)
     else:
         balance = leaving - objective.discount * arriving
     rows = [np.tile(tables.auxiliary_costs[name].ravel(), steps) for name in bounds]
@@ -134,10 +132,8 @@ def shops(**constraints):
 
 @pytest.mark.parametrize(("method", "tolerance"), METHODS)
 def test_a_budget_and_a_bound_that_is_slack(method, tolerance):
-    budget, floor = (
-        Constraint(lambda design: design["size"].sum(), at_most=2.5),
-        Constraint(lambda design: design["size"], at_least=0.2),
-    )
+    budget = Constraint(lambda design: design["size"].sum(), at_most=2.5)
+    floor = Constraint(lambda design: design["size"], at_least=0.2)
     solution = envpg.solve(shops(floor=floor, budget=budget), method, steps=300_000)
     assert solution.status == "solved"
     np.testing.assert_allclose(solution.design["size"], [1, 1.5], rtol=tolerance)

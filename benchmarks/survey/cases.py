@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -83,6 +84,16 @@ case("model: solve, small", 25, "states")(lambda size: solving(Machine(size).pro
 case("model: solve, budget", 500, "states")(lambda size: solving(Machine(size).problem(constraints=BUDGET)))
 case("model: solve, integer", 500, "states")(lambda size: solving(Machine(size).problem(crews=True)))
 case("model: learn", 100, "states")(lambda size: solving(Machine(size).problem(), "learn", steps=100_000))
+
+
+@case("model: sweep of prices", 2, "problems")
+def _(size):
+    problem, rng = Machine(50).problem(), np.random.default_rng(0)
+
+    def priced(rate):
+        return replace(problem, build_cost=lambda design: rate * price(design))
+
+    return lambda: envpg.sweep(map(priced, rng.uniform(0.5, 2, size).tolist()))
 
 
 @case("model: local design", 2_000, "states", "QuantEcon, L-BFGS-B")
@@ -195,7 +206,8 @@ def _(size):
 
 @case("files: read GeoJSON", 10_000, "users", "json")
 def _(size):
-    return partial(relay.read_users, path := users_file(size, "geojson")), lambda: json.loads(path.read_text())
+    path = users_file(size, "geojson")
+    return partial(relay.read_users, path), lambda: json.loads(path.read_text())
 
 
 def local_solution(size):
@@ -219,6 +231,10 @@ def target(expression):
     return "it.py:problem"
 
 
+def solve_line(expression, options=""):
+    return f"solve {target(expression)} --out run --force {options}"
+
+
 def planning(size, options):
     return f"relay {users_file(size)} --base 46.1,8.1 --out run --force {options}"
 
@@ -229,13 +245,11 @@ case("command: relay", 10_000, "users")(lambda size: planning(size, "--relays 10
 case("command: relay, ranges", 300, "users")(
     lambda size: planning(size, "--relays 8 --access-range 12 --backhaul-range 25 --min-separation 2")
 )
-case("command: solve a model", 500, "states")(
-    lambda size: f"solve {target(f'Machine({size}).problem()')} --out run --force"
+case("command: solve a model", 500, "states")(lambda size: solve_line(f"Machine({size}).problem()"))
+case("command: solve JAX", 20_000, "steps")(lambda size: solve_line("house()", f"--steps {size}"))
+case("command: solve Gymnasium", 20_000, "steps")(
+    lambda size: solve_line("house(in_jax=False)", f"--steps {size}")
 )
-for name, in_jax in (("JAX", True), ("Gymnasium", False)):
-    case(f"command: solve {name}", 20_000, "steps")(
-        lambda size, in_jax=in_jax: f"solve {target(f'house(in_jax={in_jax})')} --steps {size} --out run --force"
-    )
 case("command: check --quick", 0, "")(lambda _: f"check {target('house(in_jax=False)')} --quick")
 
 

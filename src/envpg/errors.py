@@ -12,6 +12,14 @@ class InputError(ValueError):
     """A problem, file or option is wrong. The message names it and the fix."""
 
 
+class SettingError(InputError):
+    """A fault in one setting, which the command line names by its option."""
+
+    def __init__(self, name: str, fault: str) -> None:
+        super().__init__(f"{name} {fault}")
+        self.name, self.fault = name, fault
+
+
 class SolveError(RuntimeError):
     """The input was well formed, but no finite answer came of it.
 

@@ -39,9 +39,8 @@ def watched(futures: list[Future]) -> Iterator[list[Future]]:
     except ImportError as error:
         raise WorkerError(f"A worker lacks a module ({error}): install it there, and resume") from error
     except Exception as error:
-        if (
-            isinstance(error, BrokenExecutor | CancelledError) or type(error).__name__ == "KilledWorker"
-        ):  # Dask's
+        killed_in_dask = type(error).__name__ == "KilledWorker"
+        if killed_in_dask or isinstance(error, BrokenExecutor | CancelledError):
             raise WorkerError("A worker was lost: look for a crash or lack of memory, and resume") from error
         raise
     finally:

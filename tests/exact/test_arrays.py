@@ -48,10 +48,8 @@ def test_the_error_bound_holds_and_follows_the_tolerance(tolerance):
 
 
 def test_forbidden_and_missing_pairs():
-    rewards, moves = (
-        np.array([[5, 10], [-1, -np.inf]]),
-        np.array([[[0.5, 0.5], [0, 1]], [[0, 1], [0.5, 0.5]]]),
-    )
+    rewards = np.array([[5, 10], [-1, -np.inf]])
+    moves = np.array([[[0.5, 0.5], [0, 1]], [[0, 1], [0.5, 0.5]]])
     expected = -DiscreteDP(rewards, moves, 0.95).solve().v
     pairs = [-1, 5, 10], sparse.coo_array([[0, 1], [0.5, 0.5], [0, 1]]), [1, 0, 0], [0, 0, 1]
     for arrays in ((rewards, moves), pairs):

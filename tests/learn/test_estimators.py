@@ -11,8 +11,8 @@ from envpg.core.sampling import new_key
 from envpg.core.softness import gibbs
 from envpg.learn.actor_critic import actor_losses
 from envpg.learn.estimators import ESTIMATORS, Evidence
-from envpg.learn.iteration import td_target
 from envpg.learn.perturbation import Perturbation, mirrored
+from envpg.learn.probing import td_target
 
 STEPS, REPEATS = 64, 4_000
 RNG = np.random.default_rng(0)

@@ -171,12 +171,10 @@ def test_another_problem_is_refused_and_nothing_is_lost(tmp_path, capsys):
 
 def test_an_environment_goes_on_from_its_design_and_networks_with_new_episodes(tmp_path):
     simulator = envpg.GymSimulator(lambda: gym.make("Pendulum-v1"), envpg.gym.set_classic)
-    problem, before = (
-        envpg.Problem(
-            {"l": envpg.Real(0.5, 1.5)}, simulator, envpg.FiniteHorizon(20), lambda design: -1e4 * design["l"]
-        ),
-        [],
+    problem = envpg.Problem(
+        {"l": envpg.Real(0.5, 1.5)}, simulator, envpg.FiniteHorizon(20), lambda design: -1e4 * design["l"]
     )
+    before = []
 
     def watch(record):
         before.append(record)

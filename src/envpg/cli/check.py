@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+import envpg
 from envpg.cli.shared import Seed, Target, problem_at
 
 
@@ -15,9 +16,7 @@ def check(
     seed: Seed = 0,
 ) -> int:
     """Look for faults that would give a wrong design gradient without any error."""
-    problem = problem_at(target)
-    from envpg.driver.check import check
-
-    found = check(problem, steps=0, seed=seed) if quick else check(problem, seed=seed)
+    with problem_at(target) as problem:
+        found = envpg.check(problem, steps=0, seed=seed) if quick else envpg.check(problem, seed=seed)
     print(found)
     return 0 if found.ok else 2

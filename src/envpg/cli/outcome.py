@@ -78,9 +78,7 @@ def _curve_lines(result: dict[str, Any]) -> Iterator[str]:
     yield f"{'relays':>6}{'cost':>14}{'saving':>9}{'longest link':>14}  status"
     for row in result["curve"]:
         solved = row["status"] == "solved"
-        cost, saving = (
-            f"{row['cost']:.6g}" if solved else "",
-            f"{row['saving']:z.1%}" if solved and not row["left_out"] else "",
-        )
+        cost = f"{row['cost']:.6g}" if solved else ""
+        saving = f"{row['saving']:z.1%}" if solved and not row["left_out"] else ""
         left_out = f", {row['left_out']:,} left out" if row["left_out"] else ""
         yield f"{row['relays']:6}{cost:>14}{saving:>9}{row['longest_link']:14.4g}  {row['status']}{left_out}"

@@ -16,10 +16,10 @@ from envpg.cli.shared import (
     Seed,
     Steps,
     Workers,
+    compiling,
     executor_for,
-    keep_compiled_code,
 )
-from envpg.errors import InputError
+from envpg.errors import InputError, SettingError
 from envpg.relay.air import TERRAINS
 
 Terrain = StrEnum("Terrain", {name: name for name in TERRAINS})  # type: ignore[misc]
@@ -103,7 +103,7 @@ def relay(
     from envpg.relay.geojson import read_zones
     from envpg.relay.reading import read_users
     from envpg.relay.runs import begun, resume_plans
-    from envpg.relay.site import SettingError, Site
+    from envpg.relay.site import Site
 
     first, last = _counts(relays)
     people = read_users(
@@ -131,12 +131,13 @@ def relay(
             no_fly=no_fly and read_zones(no_fly, people.geographic),
             partial=partial,
         )
-        counts, inputs = None if last is None else range(first, last + 1), [users, *filter(None, [no_fly])]
+        counts = None if last is None else range(first, last + 1)
+        inputs = [users, *filter(None, [no_fly])]
         with (
             begun(site, out, counts, method.value, steps, seed, force, inputs),
             executor_for(workers, scheduler) as executor,
+            compiling(),
         ):
-            keep_compiled_code()
             result = resume_plans(out, progress=True, executor=executor)
     except SettingError as error:
         raise InputError(f"--{error.name.replace('_', '-')} {error.fault}") from None

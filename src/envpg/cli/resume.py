@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+import envpg
 from envpg.cli.outcome import tell
-from envpg.cli.shared import Json, Run, Scheduler, Workers, executor_for, keep_compiled_code, problem_at
+from envpg.cli.shared import Json, Run, Scheduler, Workers, compiling, executor_for, problem_at
 from envpg.errors import InputError
 from envpg.runs.folder import place_for, read_job
 
@@ -27,18 +28,12 @@ def resume(
         with reading(run) as result:
             return tell(result, run, as_json, f"{run} had already finished: {result['status']}")
     if job.get("command") == "relay":
-        from envpg.relay.runs import resume_plans
-
-        with executor_for(workers, scheduler) as executor:
-            keep_compiled_code()
-            return tell(resume_plans(run, progress=True, executor=executor), run, as_json)
+        with executor_for(workers, scheduler) as executor, compiling():
+            return tell(envpg.relay.resume_plans(run, progress=True, executor=executor), run, as_json)
     if target is None:
         raise InputError(f"A run holds no code, so name its problem again: envpg resume {run} FILE.py:NAME")
-    problem = problem_at(target)
-    from envpg.driver.solve import resume
-
-    with executor_for(workers, scheduler) as executor:
-        solution = resume(run, problem, progress=True, executor=executor)
+    with executor_for(workers, scheduler) as executor, problem_at(target) as problem:
+        solution = envpg.resume(run, problem, progress=True, executor=executor)
     steps = f"{solution.simulator_steps:,} simulator steps and " if solution.simulator_steps else ""
     with reading(place_for(run, solution.status)) as result:
         return tell(result, run, as_json, f"{solution}\nIt took {steps}{solution.seconds:.1f} s", target)

@@ -1,16 +1,14 @@
 """Options and set-up that the commands share."""
 
-import os
 import runpy
 import sys
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import platformdirs
 import typer
 
 from envpg.errors import InputError, users_line
@@ -63,7 +61,9 @@ def executor_for(workers: int | None, scheduler: str | None) -> Iterator[Executo
     elif workers:
         from loky import ProcessPoolExecutor
 
-        processes = ProcessPoolExecutor(workers, initializer=_prepare_worker)
+        from envpg.parcels import ignore_interrupts
+
+        processes = ProcessPoolExecutor(workers, initializer=ignore_interrupts)
         try:
             yield processes
         finally:
@@ -72,34 +72,28 @@ def executor_for(workers: int | None, scheduler: str | None) -> Iterator[Executo
         yield None
 
 
-def _prepare_worker() -> None:
-    from envpg.parcels import ignore_interrupts
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Around a command's work, so that a repeat compiles nothing, not even a single eager operation."""
+    from envpg.core.compiling import kept_on_disk
 
-    ignore_interrupts()
-    keep_compiled_code()
-
-
-def keep_compiled_code() -> None:
-    """Let a repeated command compile nothing. JAX runs what it finds in its cache, so that is private."""
-    import jax
-
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        with suppress(OSError):  # Without a cache, a run is only slower.
-            folder = platformdirs.user_cache_path("envpg")
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if os.access(folder, os.W_OK):
-                jax.config.update("jax_compilation_cache_dir", str(folder))
+    with kept_on_disk():
+        yield
 
 
-def problem_at(target: str) -> "Problem":
+@contextmanager
+def problem_at(target: str) -> Iterator["Problem"]:
     """Run a user's file as Python would, though not as `__main__`, and take the problem that it names."""
     file, _, name = target.rpartition(":")
     if not (name.isidentifier() and Path(file).is_file()):
         raise InputError(
             f"{target!r} must be an existing Python file and a name in it, as in cart.py:problem"
         )
-    keep_compiled_code()
+    with compiling():
+        yield _named_problem(file, name)
+
+
+def _named_problem(file: str, name: str) -> "Problem":
     from envpg import Problem
 
     sys.path.insert(0, str(Path(file).resolve().parent))

@@ -6,7 +6,7 @@ import typer
 
 from envpg.cli.resume import resume
 from envpg.cli.shared import Force, Json, Method, Out, Scheduler, Seed, Steps, Target, Workers
-from envpg.runs.folder import JOB, SOLUTION_FILES, claimed, write_json
+from envpg.runs.folder import claimed_for_solve
 
 
 def solve(
@@ -26,12 +26,5 @@ def solve(
     as_json: Json = False,
 ) -> int:
     """Find the best design and policy for any Problem."""
-    job = {
-        "command": "solve",
-        "method": method and method.value,
-        "steps": steps,
-        "seed": seed,
-        "starts": starts,
-    }
-    with claimed(out, SOLUTION_FILES, force, lambda folder: write_json(folder / JOB, job)):
+    with claimed_for_solve(out, force, method, steps, seed, starts):
         return resume(out, target, workers, scheduler, as_json)

@@ -7,17 +7,18 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from envpg.core.parameters import Floats
 from envpg.core.snapshot import Snapshot
-from envpg.core.space import Design
+from envpg.core.space import Design, DesignSpace
 from envpg.errors import InputError, suggestion
 
 # A constraint is met if it is passed by no more than this share of its bound, which is rounding.
-ROUNDING = 1e-9
+ALLOWED_EXCESS = 1e-9
 
 
 @dataclass(frozen=True)
@@ -105,9 +106,8 @@ class Limits(eqx.Module):
                         "return the quantity, and give its bound as at_most or at_least"
                     )
                 size = function.results.size
-                scale = scale or np.nan_to_num(
-                    np.abs([function(example) for example in examples]), posinf=0
-                ).max(initial=0)
+                sizes = np.abs([function(example) for example in examples])
+                scale = scale or np.nan_to_num(sizes, posinf=0).max(initial=0)
             bounds += [constraint.bound] * size
             factors += [(1 if constraint.at_least is None else -1) / (scale or 1)] * size
         return Limits(tuple(auxiliary), tuple(functions), np.array(bounds, float), np.array(factors, float))
@@ -123,18 +123,27 @@ class Limits(eqx.Module):
     def expected_excess(self, totals: Any) -> Any:
         return (totals - self.bounds[: self.expected]) * self.factors[: self.expected]
 
-    def design_values(self, design: Design) -> Array:
+    def design_values(self, space: DesignSpace, numbers: Any) -> Array:
+        design = space.decode(numbers)
         return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(function(design)) for function in self.functions)])
 
-    def design_excess(self, design: Design) -> Array:
-        return (self.design_values(design) - self.bounds[self.expected :]) * self.factors[self.expected :]
+    def design_excess(self, space: DesignSpace, numbers: Any) -> Array:
+        values = self.design_values(space, numbers)
+        return (values - self.bounds[self.expected :]) * self.factors[self.expected :]
+
+    def design_slopes(self, space: DesignSpace, numbers: Any) -> Array:
+        """[excess, number] in the unit cube, and 0 for a number that no gradient may move."""
+        slopes = jax.jacfwd(self.design_excess, argnums=1)(space, numbers)
+        return jnp.nan_to_num(slopes) * space.scale * space.smooth
 
     def results(
         self, constraints: Mapping[str, Constraint], values: Floats, margins: Floats, prices: Floats | None
     ) -> dict[str, ConstraintResult]:
         """Each constraint by name. `prices` are multipliers of the excesses."""
         shapes = [()] * self.expected + [function.results.shape for function in self.functions]
-        met, found, begin = (values - self.bounds) * self.factors <= ROUNDING, {}, 0
+        met = (values - self.bounds) * self.factors <= ALLOWED_EXCESS
+        found = {}
+        begin = 0
         multipliers = abs(self.factors) * (0 if prices is None else prices)
         table = np.array([values, values - margins, values + margins, multipliers])
         for (name, constraint), shape in zip(_ordered(constraints), shapes, strict=True):

@@ -35,7 +35,8 @@ class Layout:
     def of(parameters: Mapping[str, Real]) -> "Layout":
         slots, begin = [], 0
         for name, kind in parameters.items():
-            end, options = begin + math.prod(kind.shape), kind.options if isinstance(kind, Choice) else ()
+            end = begin + math.prod(kind.shape)
+            options = kind.options if isinstance(kind, Choice) else ()
             slots.append(Slot(name, kind.shape, begin, end, kind.discrete, options))
             begin = end
         return Layout(tuple(slots))
@@ -44,13 +45,12 @@ class Layout:
         """A design as users get it: floats, ints, options and new NumPy arrays."""
         design: dict[str, Any] = {}
         for slot in self.slots:
+            kind: Any = int if slot.discrete else float
             if slot.shape:
-                design[slot.name] = np.array(
-                    numbers[slot.begin : slot.end], int if slot.discrete else float
-                ).reshape(slot.shape)
+                design[slot.name] = np.array(numbers[slot.begin : slot.end], kind).reshape(slot.shape)
             else:
-                number = (int if slot.discrete else float)(numbers[slot.begin])
-                design[slot.name] = slot.options[number] if slot.options else number  # type: ignore[index]
+                number = kind(numbers[slot.begin])
+                design[slot.name] = slot.options[number] if slot.options else number
         return design
 
     def gradient(self, slopes: Floats) -> dict[str, Any]:
@@ -60,4 +60,9 @@ class Layout:
     def labels(self) -> Iterator[tuple[str, Slot]]:
         """A name for each number in the flat vector, such as "k[2]"."""
         for slot in self.slots:
-            yield from ((f"{slot.name}{list(index) or ''}", slot) for index in np.ndindex(slot.shape))
+            yield from ((label, slot) for label, _ in entries(slot.name, slot.shape))
+
+
+def entries(name: str, shape: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """The label and the index of each number in a parameter."""
+    return ((f"{name}{list(index) or ''}", index) for index in np.ndindex(shape))

@@ -32,11 +32,15 @@ class TablePolicy(Policy):
     actions: np.ndarray
     timed: bool = False
 
+    @property
+    def table(self) -> np.ndarray:
+        return self.actions
+
     def __call__(self, observation: Any, *, time: int | None = None, key: Key | None = None) -> Any:
-        return as_action(_looked_up(self.actions, self.timed, observation, time))
+        return as_action(_looked_up(self, observation, time))
 
     def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
-        return _row(self.actions, self.timed, observation, time)
+        return _row(self, observation, time)
 
 
 class RandomTablePolicy(Policy):
@@ -45,19 +49,26 @@ class RandomTablePolicy(Policy):
     chances: np.ndarray
 
     @property
+    def table(self) -> np.ndarray:
+        return self.chances
+
+    @property
     def timed(self) -> bool:
         return self.chances.ndim == 3
 
     def __call__(self, observation: Any, *, time: int | None = None, key: Key | None = None) -> Any:
-        totals = _looked_up(self.chances, self.timed, observation, time).cumsum(axis=-1)
+        totals = _looked_up(self, observation, time).cumsum(axis=-1)
         shares = 1 - uniform_draws(key, totals.shape[:-1])
         return as_action((totals < shares[..., None] * totals[..., -1:]).sum(axis=-1))
 
     def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
-        return quantile(draws[0], _row(self.chances, self.timed, observation, time))
+        return quantile(draws[0], _row(self, observation, time))
 
 
-def table_policy(chances: np.ndarray, negligible: float = 0.0) -> TablePolicy | RandomTablePolicy:
+Table = TablePolicy | RandomTablePolicy
+
+
+def table_policy(chances: np.ndarray, negligible: float = 0.0) -> Table:
     """The policy with these probabilities. It needs no key if all but one action are negligible."""
     if (chances.sum(axis=-1) - chances.max(axis=-1) <= negligible).all():
         return TablePolicy(chances.argmax(axis=-1), timed=chances.ndim == 3)
@@ -87,13 +98,14 @@ def as_action(action: Any) -> Any:
     return int(action) if action.ndim == 0 and action.dtype.kind == "i" else action
 
 
-def _looked_up(table: np.ndarray, timed: bool, observation: Any, time: int | None) -> np.ndarray:
-    table, state = table[checked_time(time, len(table))] if timed else table, np.asarray(observation)
+def _looked_up(policy: Table, observation: Any, time: int | None) -> np.ndarray:
+    table = policy.table[checked_time(time, len(policy.table))] if policy.timed else policy.table
+    state = np.asarray(observation)
     if state.dtype.kind not in "iu" or ((state < 0) | (state >= len(table))).any():
         raise InputError(f"A state is an integer from 0 to {len(table) - 1}, got {observation!r}")
     return table[state]
 
 
-def _row(table: np.ndarray, timed: bool, observation: Any, time: Any) -> Array:
+def _row(policy: Table, observation: Any, time: Any) -> Array:
     state = jax.tree.leaves(observation)[0]
-    return jnp.asarray(table)[(jnp.asarray(time, int), state) if timed else state]
+    return jnp.asarray(policy.table)[(jnp.asarray(time, int), state) if policy.timed else state]

@@ -8,13 +8,15 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.extend
 import numpy as np
+from jax.extend.core import Jaxpr, Literal, Var
 
 from envpg.core.space import Chosen
 from envpg.errors import InputError, users_line
 
 ALIGNMENT = 64  # bytes
+# These stay in the program, where XLA can simplify them away.
+PLAIN_NUMBERS = 0, 1, -1
 
 
 class Snapshot(eqx.Module):
@@ -22,9 +24,10 @@ class Snapshot(eqx.Module):
 
     JAX caches compiled code by a function's identity, so it would miss a changed global or attribute
     and answer for the old problem. A snapshot is compared by the program itself, and carries the
-    arrays that the function reads as data: changed code compiles again, and changed data needs not.
+    floats and arrays that the function reads as data, so only changed code compiles again.
     """
 
+    numbers: Any
     data: list[Any]
     program: "_Program" = eqx.field(static=True)
 
@@ -43,8 +46,9 @@ class Snapshot(eqx.Module):
         # While JAX's own copy of a NumPy array lives, JAX hands that out again, in the wrong precision or
         # stale. So it is not kept.
         constants = (_aligned(array) if isinstance(array, np.ndarray) else array for array in closed.consts)
+        jaxpr, self.numbers = _without_numbers(closed.jaxpr)
         self.data = [*constants, *jax.tree.leaves(arrays)]
-        self.program = _Program(closed.jaxpr, examples, results, jax.tree.leaves(rest))
+        self.program = _Program(jaxpr, examples, results, jax.tree.leaves(rest))
 
     @property
     def arguments(self) -> tuple:
@@ -67,10 +71,10 @@ class Snapshot(eqx.Module):
         return bool(touched.intersection(map(id, jaxpr.outvars)))
 
     def __call__(self, *args: Any) -> Any:
-        jaxpr = self.program.jaxpr
-        constants, inputs = self.data[: len(jaxpr.constvars)], self.data[len(jaxpr.constvars) :]
+        jaxpr: Any = self.program.jaxpr
+        numbers = [x.astype(var.aval.dtype) for x, var in zip(self.numbers, jaxpr.invars, strict=False)]
         given = [leaf.position if isinstance(leaf, _Text) else leaf for leaf in jax.tree.leaves(args)]
-        outputs = jax.core.eval_jaxpr(jaxpr, constants, *inputs, *given)
+        outputs = jax.core.eval_jaxpr(jaxpr, [], *numbers, *self.data, *given)
         return jax.tree.unflatten(jax.tree.structure(self.results), outputs)
 
 
@@ -106,14 +110,13 @@ def with_text(function: Callable[..., Any], *args: Any) -> Any:
 
 
 class _Program:
-    def __init__(
-        self, jaxpr: jax.extend.core.Jaxpr, arguments: tuple, results: Any, sources: list[Any]
-    ) -> None:
+    def __init__(self, jaxpr: Jaxpr, arguments: tuple, results: Any, sources: list[Any]) -> None:
         self.jaxpr, self.arguments, self.results = jaxpr, arguments, results
         # The text omits the code behind callbacks and custom derivatives, so that code's owners count too.
-        objects = [source for source in sources if not isinstance(source, int | float | str)]
-        self.owners = [getattr(source, "__self__", source) for source in objects]
         self.text, self.constants = str(jaxpr), tuple(_inner_constants(jaxpr))
+        hidden = sources if re.search("callback|custom_", self.text) else []
+        objects = [source for source in hidden if not isinstance(source, int | float | str)]
+        self.owners = [getattr(source, "__self__", source) for source in objects]
         self.key = (self.text, self.constants, jax.tree.structure(results), *map(id, self.owners))
 
     def __hash__(self) -> int:
@@ -127,14 +130,36 @@ def fingerprint(*trees: Any) -> str:
     """A digest of the programs, arrays and plain values in some pytrees, the same in every process."""
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(trees, lambda node: isinstance(node, Snapshot)):
-        for part in (
-            (leaf.program.text, *leaf.program.constants, *leaf.data) if isinstance(leaf, Snapshot) else [leaf]
-        ):
+        for part in _parts(leaf) if isinstance(leaf, Snapshot) else [leaf]:
             if eqx.is_array(part):
                 digest.update(_digest(part))
             elif isinstance(part, str | bytes | int | float):
                 digest.update(re.sub(r"0x[0-9a-f]+", "", repr(part)).encode())
     return digest.hexdigest()
+
+
+def _parts(snapshot: Snapshot) -> tuple:
+    return snapshot.program.text, *snapshot.program.constants, snapshot.numbers, *snapshot.data
+
+
+def _without_numbers(jaxpr: Jaxpr) -> tuple[Jaxpr, np.ndarray]:
+    """The program with its floats and then its constant arrays as first inputs, and those floats."""
+    numbers: dict[Var, float] = {}
+
+    def lifted(atom: Any) -> Any:
+        kind = atom.aval
+        if not isinstance(atom, Literal) or kind.shape or kind.dtype.kind != "f" or atom.val in PLAIN_NUMBERS:
+            return atom
+        numbers[variable := Var(kind)] = float(atom.val)
+        return variable
+
+    equations = [
+        # A power is many times faster if its exponent is known.
+        each if each.primitive.name == "pow" else each.replace(invars=list(map(lifted, each.invars)))
+        for each in jaxpr.eqns
+    ]
+    inputs = [*numbers, *jaxpr.constvars, *jaxpr.invars]
+    return jaxpr.replace(constvars=[], invars=inputs, eqns=equations), np.array(list(numbers.values()))
 
 
 def _aligned(array: np.ndarray) -> np.ndarray:

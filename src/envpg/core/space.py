@@ -4,7 +4,7 @@ A design has three forms: a `unit` point in the cube, its flat `numbers` in the 
 `design` by name that the user's code gets.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -77,6 +77,10 @@ class DesignSpace(eqx.Module):
 
     def from_unit(self, unit: Array | Floats) -> Design:
         return self.decode(self.numbers(unit))
+
+    def value_and_slopes(self, function: Callable[[Design], Any], numbers: Any) -> tuple[Array, Array]:
+        """Of a function of the design, such as the build cost."""
+        return jax.value_and_grad(lambda numbers: 1.0 * function(self.decode(numbers)))(numbers)
 
     def design_at(self, unit: Array | Floats) -> dict[str, Any]:
         """The design as users get it."""

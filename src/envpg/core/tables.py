@@ -142,10 +142,8 @@ def _from_pairs(costs: Any, matrix: Any, states: np.ndarray, actions: np.ndarray
     rows = sparse.csr_array(matrix)
     lengths = np.diff(rows.indptr)[pair] * (pair >= 0)
     width = int(max(1, min(lengths.max(), np.ceil(WIDEST * lengths.mean()))))
-    places, filled = (
-        rows.indptr[pair][..., None] + np.arange(width, dtype=np.int32),
-        np.arange(width) < lengths[..., None],
-    )
+    places = rows.indptr[pair][..., None] + np.arange(width, dtype=np.int32)
+    filled = np.arange(width) < lengths[..., None]
     successors, probabilities = (
         np.where(filled, data.take(places, mode="clip"), 0)
         for data in (rows.indices, rows.data.astype(float, copy=False))

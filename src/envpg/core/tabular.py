@@ -150,7 +150,8 @@ class TabularSimulator(eqx.Module, Simulator):
 
     def step(self, state: Array, action: Array, design: Design, key: PRNGKeyArray) -> Step:
         tables = self.model.at(design)
-        successors, chances = tables.successors[state, action], tables.probabilities[state, action]
+        successors = tables.successors[state, action]
+        chances = tables.probabilities[state, action]
         if (spill := tables.spill) is not None:
             own = (spill.states == state) & (spill.actions == action)
             successors = jnp.append(successors, spill.successors)

@@ -54,7 +54,8 @@ class Transitions(NamedTuple):
 
     def rows(self, actions: Array, live: Array) -> "Rows":
         """The transitions of one action in each live state."""
-        index, mode = (jnp.arange(len(actions)), actions), {"mode": "clip", "wrap_negative_indices": False}
+        index = (jnp.arange(len(actions)), actions)
+        mode = {"mode": "clip", "wrap_negative_indices": False}
         successors, probabilities, weights = (table.at[index].get(**mode) for table in self[:3])  # type: ignore[arg-type]
         weights *= live
         if (spill := self.spill) is not None:
@@ -69,14 +70,16 @@ class Transitions(NamedTuple):
 
     def edges(self, shares: Array) -> tuple[Array, Array, Array]:
         """Every outcome's row (state times actions plus action), successor and chance times `shares`."""
-        weights, rows = self.weights * shares, jnp.arange(shares.size).reshape(shares.shape)
+        weights = self.weights * shares
+        rows = jnp.arange(shares.size).reshape(shares.shape)
         chances = _cleaned(self.probabilities, weights) * weights[..., None]
         parts = [(jnp.broadcast_to(rows[..., None], chances.shape), self.successors, chances)]
         if (spill := self.spill) is not None:
             parts.append((rows[spill[:2]], spill.successors, spill.probabilities * weights[spill[:2]]))
-        return tuple(
-            jnp.concatenate([part.ravel() for part in column]) for column in zip(*parts, strict=True)
-        )  # type: ignore[return-value]
+        sources, successors, shares = (
+            jnp.concatenate(list(map(jnp.ravel, each))) for each in zip(*parts, strict=True)
+        )
+        return sources, successors, shares
 
     def _total(self, per_outcome: Any, spilled: Any) -> Array:
         total = _means(self.probabilities, per_outcome, self.weights > 0)

@@ -94,7 +94,8 @@ def _compared(
         [f"{mean:.3g} ± {spread:.2g}" for mean, spread in zip(*row, strict=True)]
         for row in np.stack([means, margins], axis=1) / world.space.scale
     ]
-    labels, worst = world.space.labels(), np.argsort(-unexplained, kind="stable")[:SHOWN]
+    labels = world.space.labels()
+    worst = np.argsort(-unexplained, kind="stable")[:SHOWN]
     figures = "; ".join(f"{labels[i]}: {shown[0][i]} per step, {shown[1][i]} per episode" for i in worst)
     if disagree.any():
         cause = "The observation may hide part of the state, or show the design"

@@ -12,14 +12,16 @@ from jaxtyping import Array
 
 from envpg.core.model import Model
 from envpg.core.parameters import Floats
-from envpg.core.policy import Key, Policy, RandomTablePolicy, TablePolicy
+from envpg.core.policy import Key, Policy, Table, TablePolicy
 from envpg.core.problem import Problem
 from envpg.core.snapshot import Snapshot
 from envpg.core.space import Design
 from envpg.driver.sampled import Evaluation, Measure, evaluation_steps, margin, sampled_cost, sound_world
 from envpg.errors import InputError, SolveError
-from envpg.exact import queries
+from envpg.exact import optimum
+from envpg.exact.given import assess
 from envpg.exact.known import TOLERANCE
+from envpg.exact.policy_iteration import Regulariser
 from envpg.learn.actions import blank_action
 from envpg.learn.gradient import sample_gradient, trained
 from envpg.learn.method import learning
@@ -42,7 +44,8 @@ class ValueAndGrad(tuple[float, dict[str, Any]]):
     @staticmethod
     def of(cost: Evaluation, gradient: dict[str, Any], margins: dict[str, Any]) -> "ValueAndGrad":
         pair = ValueAndGrad((cost.cost, gradient))
-        pair.cost_interval, pair.simulator_steps = cost.cost_interval, cost.simulator_steps
+        pair.cost_interval = cost.cost_interval
+        pair.simulator_steps = cost.simulator_steps
         pair.gradient_interval = {
             name: (mean - margins[name], mean + margins[name]) for name, mean in gradient.items()
         }
@@ -76,32 +79,32 @@ def evaluate(
 
     check_whole("steps", steps, MIN_STEPS)
     world, check = sound_world(problem)
-    leaf, *others = world.senses.leaves
-    if isinstance(policy, TablePolicy | RandomTablePolicy):
-        table = policy.actions if isinstance(policy, TablePolicy) else policy.chances
-        if others or (world.senses.horizon,) * policy.timed + leaf.sizes != table.shape[: 1 + policy.timed]:
+    policy = _fitted(policy, world)
+    unit = problem.space.to_unit(numbers)
+    spent = check.simulator_steps
+    sampled = sampled_cost(world, unit, policy, steps - spent, seed, spent)
+    return sampled._replace(steps=sampled.steps + spent).evaluation(problem, numbers)
+
+
+def _fitted(policy: Any, world: World) -> Policy:
+    """As compiled code can call it, if it suits the simulator."""
+    senses = world.senses
+    if isinstance(policy, Table):
+        rows = (senses.horizon,) * policy.timed + senses.leaves[0].sizes
+        shape = policy.table.shape
+        if len(senses.leaves) > 1 or rows != shape[: 1 + policy.timed]:
             raise InputError(
-                f"A table of shape {table.shape} needs a Discrete observation_space with a row for each"
+                f"A table of shape {shape} needs a Discrete observation_space with a row for each"
             )
-    if isinstance(policy, NetworkPolicy) and not policy.senses.fits(world.senses):
+    if isinstance(policy, NetworkPolicy) and not policy.senses.fits(senses):
         raise InputError("This policy was learned for other observations, actions or another horizon")
-    if not isinstance(policy, Policy):
-        policy = _FunctionPolicy.of(policy, world)
-    sampled = sampled_cost(
-        world,
-        problem.space.to_unit(numbers),
-        policy,
-        steps - check.simulator_steps,
-        seed,
-        check.simulator_steps,
-    )
-    return sampled._replace(steps=sampled.steps + check.simulator_steps).evaluation(problem, numbers)
+    return policy if isinstance(policy, Policy) else _FunctionPolicy.of(policy, world)
 
 
 def exact_cost(problem: Problem, numbers: Floats, policy: Any, prices: Floats | None = None) -> Measure:
     if isinstance(policy, NetworkPolicy):
         policy = tabulated(policy)
-    return Measure.of(queries.assess(problem, numbers, policy, prices))
+    return Measure.of(assess(problem, numbers, policy, prices))
 
 
 def value_and_grad(
@@ -111,7 +114,7 @@ def value_and_grad(
     steps: int = 1_000_000,
     seed: int = 0,
     temperature: float = 0.0,
-    regulariser: queries.Regulariser = "kl",
+    regulariser: Regulariser = "kl",
     tolerance: float = TOLERANCE,
 ) -> ValueAndGrad:
     """The least cost at `design` over all policies, and its gradient.
@@ -121,20 +124,22 @@ def value_and_grad(
     """
     space, numbers = problem.space, problem.checked(design)
     if has_exact_answers(problem):
-        cost, error, slopes = queries.value_and_grad(problem, numbers, temperature, regulariser, tolerance)
+        cost, error, slopes = optimum.value_and_grad(problem, numbers, temperature, regulariser, tolerance)
         gradient = space.layout.gradient(slopes)
-        return ValueAndGrad.of(
-            Evaluation(cost, (cost - error, cost + error), 0, {}), gradient, dict.fromkeys(gradient, 0.0)
-        )
+        exact = Evaluation(cost, (cost - error, cost + error), 0, {})
+        return ValueAndGrad.of(exact, gradient, dict.fromkeys(gradient, 0.0))
     if problem.expected_constraints:
         raise InputError(
             "From samples, a bound on an expected cost needs solve: hold the design with equal bounds"
         )
     if temperature:
         raise InputError("A temperature needs a model: sampled values are those of the greedy policy")
-
     check_whole("steps", steps, MIN_STEPS)
-    problem, unit = replace(problem, constraints={}), space.to_unit(numbers)
+    return _sampled_value_and_grad(replace(problem, constraints={}), numbers, steps, seed)
+
+
+def _sampled_value_and_grad(problem: Problem, numbers: Floats, steps: int, seed: int) -> ValueAndGrad:
+    space, unit = problem.space, problem.space.to_unit(numbers)
     world, check = sound_world(problem)
     kept = evaluation_steps(world, steps)
     half = (steps - kept - check.simulator_steps) // 2
@@ -171,6 +176,5 @@ class _FunctionPolicy(Policy):
         return self.act(observation, None if time is None else jnp.float32(time))
 
     def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
-        return jnp.asarray(
-            self.function(*(observation, time)[: len(self.function.arguments)]), self.blank.dtype
-        ).reshape(self.blank.shape)
+        action = self.function(*(observation, time)[: len(self.function.arguments)])
+        return jnp.asarray(action, self.blank.dtype).reshape(self.blank.shape)

@@ -148,7 +148,8 @@ def _exact_answer(problem: Problem, policy_of: PolicyOf, runner: Runner, *_: Any
 def _sampled_answer(
     world: World, policy_of: PolicyOf, steps: int, seed: int, runner: Runner, steps_so_far: int, brief: bool
 ) -> tuple[Policy, Measure]:
-    policy, steps = policy_of(runner), brief_steps(world, steps) if brief else steps
+    policy = policy_of(runner)
+    steps = brief_steps(world, steps) if brief else steps
     measure = sampled_cost(world, runner.unit, policy, steps, seed, steps_so_far)
     if measure.means[0] == np.inf and not brief:
         what = "still has episodes that do not end: raise steps, or use Discounted or FiniteHorizon"

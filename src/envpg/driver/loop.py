@@ -26,6 +26,7 @@ from envpg.search.race import Race, Standings
 
 # A number this close to a bound, as a share of its range, is reported as on it: a learner never quite rests.
 BOUND_TOLERANCE = 2e-3
+RESTLESS = "The last local search used up its evaluations before it came to rest"
 
 
 def drive(
@@ -43,13 +44,12 @@ def drive(
         job_for(brief) as job,
         runs_of(job.local, brief, executor) as runs,
     ):
-        race, heats = (
-            Race(job.local, brief.problem.design, job.region, brief.seed, runs),
-            len(job.local.heats),
-        )
+        race = Race(job.local, brief.problem.design, job.region, brief.seed, runs)
+        heats = len(job.local.heats)
         checkpoints = folder and _checkpoints(brief, job, folder)
         standings, records, seconds = (checkpoints and checkpoints.latest()) or Progress(Standings())
-        standings, began = standings._replace(steps=standings.steps + job.steps_so_far), began - seconds
+        standings = standings._replace(steps=standings.steps + job.steps_so_far)
+        began = began - seconds
 
         def so_far() -> Progress:
             return Progress(standings, records, time.perf_counter() - began)
@@ -59,36 +59,24 @@ def drive(
                 standings = race.run_heat(standings)
                 records += (_record(brief, standings, heats),)
                 if checkpoints:
-                    checkpoints.save(so_far())
+                    checkpoints.save_if_due(so_far())
                 show(records[-1])
                 if callback is not None:
                     callback(records[-1])
             if checkpoints:
-                checkpoints.save(so_far(), now=True)
+                checkpoints.save(so_far())
             cut_short = standings.heats_run < heats
             policy, measure = job.answer(standings.winner, standings.steps, cut_short)
-            if standings.leaders[0].restless and not cut_short:
-                warnings.warn(
-                    "The last local search used up its evaluations before it came to rest", stacklevel=3
-                )
-            # Even after the last heat, so that a caller with more to solve stops too.
-            return _solution(brief, so_far(), policy, measure, "interrupted" if stop.is_set() else None)
-        except WorkerError:
-            if checkpoints and records:
-                checkpoints.save(so_far(), now=True)
-            raise
         except SolveError as error:
-            if records and isinstance(job.local, Learner):
-                costs = 1 + job.region.limits.expected
-                unknown = Measure(
-                    np.full(costs, np.inf), np.zeros(costs), max(0, error.step - standings.steps)
-                )
-                error.solution = _solution(
-                    brief, so_far(), job.local.policy(standings.winner), unknown, "failed"
-                )
-                if checkpoints:
-                    checkpoints.save(so_far(), now=True)
+            if checkpoints and records:
+                checkpoints.save(so_far())
+            if records and isinstance(job.local, Learner) and not isinstance(error, WorkerError):
+                error.solution = _failed(brief, job.local, so_far(), error.step)
             raise
+        if standings.leaders[0].restless and not cut_short:
+            warnings.warn(RESTLESS, stacklevel=3)
+        # Even after the last heat, so that a caller with more to solve stops too.
+        return _solution(brief, so_far(), policy, measure, "interrupted" if stop.is_set() else None)
 
 
 def _checkpoints(brief: Brief, job: Job, folder: Path) -> Checkpoints:
@@ -126,6 +114,13 @@ def _solution(
     )
 
 
+def _failed(brief: Brief, learner: Learner, progress: Progress, step: int) -> Solution:
+    """The last good design and policy, whose cost is unknown."""
+    standings, costs = progress.standings, 1 + learner.world.limits.expected
+    unknown = Measure(np.full(costs, np.inf), np.zeros(costs), max(0, step - standings.steps))
+    return _solution(brief, progress, learner.policy(standings.winner), unknown, "failed")
+
+
 def _status(evaluation: Evaluation) -> str:
     if not np.isfinite(evaluation.cost):
         return "no finite cost"
@@ -137,10 +132,8 @@ def _status(evaluation: Evaluation) -> str:
 def _stop_requests() -> Iterator[threading.Event]:
     """The first Ctrl-C asks for a stop after the heat in progress, and a second stops at once."""
     stop = threading.Event()
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-    ):
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield stop
         return
 

@@ -98,9 +98,8 @@ def sampled_cost(
 ) -> Measure:
     sample = play_episodes(world, unit, policy, steps, ASSUMED_LENGTH, seed, steps_so_far)
     if np.isnan(sample.means).any():
-        raise SimulatorFault(f"or the build cost {NOT_FINITE}", world.space.design_at(unit)).at_step(
-            steps_so_far + sample.steps
-        )
+        fault = SimulatorFault(f"or the build cost {NOT_FINITE}", world.space.design_at(unit))
+        raise fault.at_step(steps_so_far + sample.steps)
     margins = np.where(np.isfinite(sample.means), margin(sample.standard_errors, sample.episodes), 0.0)
     return Measure(sample.means, margins, sample.steps)
 

@@ -15,17 +15,7 @@ from envpg.driver.jobs import Brief, Settings, as_json, from_json, named_setting
 from envpg.driver.loop import drive
 from envpg.errors import InputError, SolveError, WorkerError
 from envpg.parcels import checked_executor, each_result
-from envpg.runs.folder import (
-    CHECKPOINTS,
-    JOB,
-    SOLUTION_FILES,
-    claimed,
-    finish,
-    place_for,
-    read_job,
-    resumable,
-    write_json,
-)
+from envpg.runs.folder import CHECKPOINTS, JOB, claimed_for_solve, finish, place_for, read_job, resumable
 from envpg.runs.history import Record
 from envpg.runs.policies import from_arrays, to_arrays
 from envpg.runs.solution import Solution, load
@@ -56,18 +46,11 @@ def solve(
     began = time.perf_counter()
     checked_executor(executor)
     if out is None:
-        return drive(
-            Brief.of(problem, method, steps, seed),
-            progress,
-            callback,
-            executor,
-            Path(checkpoints) if checkpoints else None,
-            began,
-        )
+        folder = Path(checkpoints) if checkpoints else None
+        return drive(Brief.of(problem, method, steps, seed), progress, callback, executor, folder, began)
     if checkpoints:
         raise InputError("A run folder has its own checkpoints: give out or checkpoints, not both")
-    job = {"command": "solve", "method": as_json(method), "steps": as_json(steps), "seed": as_json(seed)}
-    with claimed(Path(out), SOLUTION_FILES, force, lambda folder: write_json(folder / JOB, job)):
+    with claimed_for_solve(Path(out), force, *map(as_json, (method, steps, seed))):
         return resume(out, problem, progress=progress, callback=callback, executor=executor)
 
 
@@ -93,9 +76,8 @@ def resume(
     if job.get("starts"):
         method = replace(named_settings(problem, method)[1], starts=job["starts"])
     try:
-        solution = drive(
-            Brief.of(problem, method, steps, seed), progress, callback, executor, run / CHECKPOINTS, began
-        )
+        brief = Brief.of(problem, method, steps, seed)
+        solution = drive(brief, progress, callback, executor, run / CHECKPOINTS, began)
     except WorkerError:
         raise
     except SolveError as error:

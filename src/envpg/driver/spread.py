@@ -21,19 +21,17 @@ _KEPT = threading.local()
 @contextmanager
 def runs_of(local: LocalMethod, brief: Brief, executor: Executor | None) -> Iterator[Runs]:
     """A run depends on its arguments alone, so where it takes place changes nothing."""
+    here = partial(_mapped, map, local)
     with ExitStack() as stack:
+        many: Runs = here
         if executor is not None:
-            many: Runs = partial(_on_workers, executor, uuid.uuid4().hex, packed(brief))
+            many = partial(_on_workers, executor, uuid.uuid4().hex, packed(brief))
         elif local.concurrent:
             # Compiled code releases the interpreter, and small programs fill cores best side by side.
             threads = ThreadPoolExecutor(os.cpu_count())
             stack.callback(threads.shutdown, cancel_futures=True)
             many = partial(_mapped, threads.map, local)
-        else:
-            many = partial(_mapped, map, local)
-        yield lambda states, effort, seed: (many if len(states) > 1 else partial(_mapped, map, local))(
-            states, effort, seed
-        )
+        yield lambda states, effort, seed: (many if len(states) > 1 else here)(states, effort, seed)
 
 
 def _mapped(spread: Any, local: LocalMethod, states: list[Any], effort: Any, seed: int) -> list[Runner]:

@@ -34,9 +34,8 @@ def under(policy: Array, per_action: Array) -> Array:
     """The mean of a quantity [state, action] over each state's choice."""
     if policy.ndim == per_action.ndim:
         return state_values(policy, per_action)
-    return jnp.take_along_axis(per_action, policy[..., None], -1, mode="clip", wrap_negative_indices=False)[
-        ..., 0
-    ]
+    chosen = jnp.take_along_axis(per_action, policy[..., None], -1, mode="clip", wrap_negative_indices=False)
+    return chosen[..., 0]
 
 
 def as_chances(policy: Array, valid: Array) -> Array:
@@ -53,7 +52,9 @@ class Chain:
 
     def __init__(self, model: Model, design: Design, discount: Any, endless: bool, factorise: bool) -> None:
         self.valid, self.terminal = model.valid(design), model.terminal(design)
-        self.start, self.size, self.discount = model.start(design), len(self.terminal), discount
+        self.start = model.start(design)
+        self.size = len(self.terminal)
+        self.discount = discount
         self.transitions, self.matrix = None, None
         if (table := model.table(design)) is None:
             self.costs, self.expected = jax.linearize(
@@ -68,14 +69,17 @@ class Chain:
         # 1 where values are relative, which needs every row to sum to 1.
         self.anchor: Any = 0.0
         if endless:
-            leaks = self.transitions is None and self.valid & (
-                abs(self.expected(jnp.ones(self.size)) - 1) > 1e-9
-            )
-            self.anchor = 1.0 - (self.terminal.any() | jnp.any(leaks))
+            self.anchor = 1.0 - (self.terminal.any() | self._leaks())
 
     @property
     def iterative(self) -> bool:
         return self.matrix is None and not self.factorise
+
+    def _leaks(self) -> Any:
+        """Whether some row sums to less than 1, which those of a table never do."""
+        if self.transitions is not None:
+            return False
+        return (self.valid & (abs(self.expected(jnp.ones(self.size)) - 1) > 1e-9)).any()
 
     def surcharged(self, extra: Any) -> "Chain":
         chain = copy(self)
@@ -155,10 +159,8 @@ class Course:
         if chain.iterative:
             return settle(step, chain.discount, constant, guess, goal)
         # Solving for the residual lets each iteration mend the last one's leak and rounding.
-        residual, discount = (
-            constant + step(guess) - guess,
-            jnp.minimum(chain.discount, 1 - LEAK * chain.anchor),
-        )
+        residual = constant + step(guess) - guess
+        discount = jnp.minimum(chain.discount, 1 - LEAK * chain.anchor)
         if chain.matrix is None:
             edges = chain.edges(discount * self.shares)
             change = direct.solve(edges, residual, chain.anchor * discount, transposed)
@@ -178,9 +180,10 @@ class Course:
             return more, (more != found).any(), rounds + 1
 
         first = seeds, jnp.array(True), jnp.zeros((), int)
-        return jax.lax.while_loop(lambda state: state[1] & within_reach(self.chain, state[2]), grow, first)[
-            :2
-        ]
+        found, growing, _ = jax.lax.while_loop(
+            lambda state: state[1] & within_reach(self.chain, state[2]), grow, first
+        )
+        return found, growing
 
 
 def significant(edges: direct.Edges) -> direct.Edges:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from envpg.core.compiling import compiled
-from envpg.core.constraints import ROUNDING
+from envpg.core.constraints import ALLOWED_EXCESS
 from envpg.exact.known import Analysis, Guess, KnownProblem
 from envpg.exact.mixing import best_mixture
 from envpg.exact.theorem import Question, analyse
@@ -30,7 +30,7 @@ class Standing(NamedTuple):
 
     @property
     def feasible(self) -> bool:
-        return bool(np.isfinite(self.cost) and (self.excess <= ROUNDING).all())
+        return bool(np.isfinite(self.cost) and (self.excess <= ALLOWED_EXCESS).all())
 
 
 class Search(NamedTuple):
@@ -58,36 +58,55 @@ class Search(NamedTuple):
         )
 
 
-def best_policy(known: KnownProblem, unit: Array, lagrangian: Lagrangian, guess: Guess) -> Analysis:
-    numbers = known.space.numbers(unit)
-    if known.limits.expected:
-        return best_mixture(known, numbers, lagrangian.first(known.limits.expected), guess)
-    return analyse(known, Question(numbers, guess=guess))
+class Verdict(NamedTuple):
+    """On the best policy at the design that was evaluated last. It saves compiling a second analysis."""
+
+    cost: Any
+    error: Any
+    totals: Any
+    gradient: Any
+    policy: Any
+
+    @staticmethod
+    def blank(known: KnownProblem) -> "Verdict":
+        states, actions = known.shape(known.model)
+        rows = (known.rules.horizon, states) if known.rules.horizon else (states,)
+        policy = jnp.zeros((*rows, actions)) if known.limits.expected else jnp.zeros(rows, jnp.int32)
+        return Verdict(0.0, 0.0, jnp.zeros(known.limits.expected), jnp.zeros(known.space.size), policy)
 
 
 @compiled
-def descend(known: KnownProblem, search: Search, evaluations: Any, moves: Any) -> Search:
+def descend(known: KnownProblem, search: Search, evaluations: Any, moves: Any) -> tuple[Search, Verdict]:
     """Go on until the search rests, meets trouble or has used its evaluations. `moves` marks what may."""
 
-    def iterate(state: tuple[Search, Array]) -> tuple[Search, Array]:
-        search, left = state
-        return _evaluated(known, search, moves), left - 1
+    def iterate(state: tuple[Search, Verdict, Array]) -> tuple[Search, Verdict, Array]:
+        search, _, left = state
+        analysis = _best_policy(known, search)
+        verdict = Verdict(analysis.cost, analysis.error, analysis.totals, analysis.gradient, analysis.policy)
+        return _advanced(known, search, analysis, moves), verdict, left - 1
 
-    def unfinished(state: tuple[Search, Array]) -> Array:
-        search, left = state
+    def unfinished(state: tuple[Search, Verdict, Array]) -> Array:
+        search, _, left = state
         return ~search.descent.done & ~search.troubled & (left > 0)
 
-    return jax.lax.while_loop(unfinished, iterate, (search, evaluations))[0]
+    return jax.lax.while_loop(unfinished, iterate, (search, Verdict.blank(known), evaluations))[:2]
 
 
-def _evaluated(known: KnownProblem, search: Search, moves: Array) -> Search:
-    space, limits, lagrangian, unit = known.space, known.limits, search.lagrangian, search.descent.trial
-    analysis = best_policy(known, unit, lagrangian, search.guess)
+def _best_policy(known: KnownProblem, search: Search) -> Analysis:
+    numbers = known.space.numbers(search.descent.trial)
+    if known.limits.expected:
+        return best_mixture(known, numbers, search.lagrangian.first(known.limits.expected), search.guess)
+    return analyse(known, Question(numbers, guess=search.guess))
+
+
+def _advanced(known: KnownProblem, search: Search, analysis: Analysis, moves: Array) -> Search:
+    space = known.space
+    limits = known.limits
+    lagrangian = search.lagrangian
+    unit = search.descent.trial
     cost, gradient, excess = analysis.cost, analysis.gradient, jnp.zeros(0)
     if limits.size:
-        of_design, pull_back = jax.vjp(
-            lambda numbers: limits.design_excess(space.decode(numbers)), space.numbers(unit)
-        )
+        of_design, pull_back = jax.vjp(partial(limits.design_excess, space), space.numbers(unit))
         excess = jnp.concatenate([limits.expected_excess(analysis.totals), of_design])
         cost += lagrangian.penalty(excess)
         gradient += pull_back(lagrangian.prices(excess)[limits.expected :])[0]

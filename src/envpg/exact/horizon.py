@@ -40,7 +40,7 @@ def analyse_horizon(
     start, pull_back_start = jax.vjp(known.start, numbers)
     first = start, jnp.zeros_like(numbers), jnp.zeros(chain.valid.shape)
     (_, direct, all_flows), (occupancy, flows) = jax.lax.scan(forth, first, (policy, future_values))
-    build_cost, build = known.priced(numbers)
+    build_cost, build = known.space.value_and_slopes(known.build_cost, numbers)
     totals, surcharge = known.totals(design, all_flows, prices)
     cost = start @ values[0] + build_cost - surcharge
     return Analysis(

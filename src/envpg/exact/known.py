@@ -140,7 +140,8 @@ class KnownProblem(NamedTuple):
 
     def work(self) -> int:
         """Roughly what one analysis costs, in backups of one state and action."""
-        (states, actions), (inner, _) = self.shape(self.model), self.shape(self.inner)
+        states, actions = self.shape(self.model)
+        inner, _ = self.shape(self.inner)
         return actions * (states + inner * (self.rules.horizon or min(inner, DENSE_STATES)))
 
     def cold(self) -> Guess:
@@ -182,7 +183,3 @@ class KnownProblem(NamedTuple):
         totals = jnp.array([(flows * costs).sum() for costs in bounded], float)
         added = (flows * self.surcharge(self.model, design, prices)).sum() if bounded else jnp.zeros(())
         return totals, added
-
-    def priced(self, numbers: Array) -> tuple[Array, Array]:
-        """The build cost and its gradient."""
-        return jax.value_and_grad(lambda numbers: 1.0 * self.build_cost(self.space.decode(numbers)))(numbers)

@@ -6,12 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from envpg.core.compiling import compiled
 from envpg.core.parameters import Floats
-from envpg.core.policy import Policy, TablePolicy, table_policy
+from envpg.core.policy import Table, TablePolicy, table_policy
 from envpg.core.problem import Problem
 from envpg.exact.chain import DENSE_STATES
-from envpg.exact.descent import Search, best_policy, descend
+from envpg.exact.descent import Search, descend
 from envpg.exact.known import TOLERANCE, Assessment, Guess, KnownProblem
 from envpg.exact.theorem import Question
 from envpg.exact.trouble import answered, no_optimum, stronger
@@ -51,7 +50,8 @@ class Exact:
     def heats(self, problem: Problem, work: int) -> list[Heat]:
         space = problem.space
         affordable = SEARCH_WORK // (work * (8 if problem.expected_constraints else 1))
-        discrete, count = int((space.discrete & (space.extent > 0)).sum()), combinations(space)
+        discrete = int((space.discrete & (space.extent > 0)).sum())
+        count = combinations(space)
         smooth = bool(space.smooth.any())
         effort = 3 if problem.constraints else 1
         legs = Leg(20 * effort, MOVES_PER_HEAT // 3), Leg(60 * effort, LEADERS)
@@ -124,27 +124,29 @@ class ExactSearch:
         known = self._known_to(state)
         with jax.enable_x64(True):
             while not state.descent.done:
-                state = jax.tree.map(np.asarray, descend(known, state, np.array(effort), moves))
+                state = jax.tree.map(np.asarray, descend(known, state, np.array(effort), moves)[0])
                 if not state.troubled:
                     break
                 question = self._question(state, state.descent.trial)
                 if (harder := stronger(known, question)) is None:
                     raise no_optimum(known, question)
-                known, state = harder, state._replace(troubled=np.array(False), factorised=np.array(True))
+                known = harder
+                state = state._replace(troubled=np.array(False), factorised=np.array(True))
         return state
 
-    def answer(self, runner: Runner) -> tuple[Policy, Assessment]:
+    def answer(self, runner: Runner) -> tuple[Table, Assessment]:
         """The best policy at a runner's design and what it costs, both to the full tolerance."""
         state: Search = runner.state
+        again = self._begin(runner.unit, state.guess, state.factorised)._replace(lagrangian=state.lagrangian)
 
         def ask(known: KnownProblem, question: Question) -> Any:
-            return _answer(known, runner.unit, state.lagrangian, state.guess)
+            return descend(known, again, np.array(1), self.space.smooth)[1]
 
         with jax.enable_x64(True):
             known = self._known_to(state)._replace(tolerance=np.minimum(self.known.tolerance, TOLERANCE))
             cost, error, totals, gradient, table = answered(ask, known, self._question(state, runner.unit))
         if table.dtype.kind == "i":
-            policy: Policy = TablePolicy(table.astype(int), timed=table.ndim == 2)
+            policy: Table = TablePolicy(table.astype(int), timed=table.ndim == 2)
         else:
             policy = table_policy(table, NEGLIGIBLE_CHANCE)
         return policy, Assessment(float(cost), float(error), totals, gradient)
@@ -159,9 +161,3 @@ class ExactSearch:
 
     def _question(self, state: Search, unit: Any) -> Question:
         return Question(self.space.numbers(unit), prices=state.lagrangian.multipliers, guess=state.guess)
-
-
-@compiled
-def _answer(known: KnownProblem, unit: Any, lagrangian: Lagrangian, guess: Guess) -> tuple:
-    analysis = best_policy(known, unit, lagrangian, guess)
-    return analysis.cost, analysis.error, analysis.totals, analysis.gradient, analysis.policy

@@ -48,7 +48,8 @@ def best_mixture(known: KnownProblem, numbers: Array, lagrangian: Lagrangian, gu
         mixture, last, count, _ = state
         prices = jnp.where(count == 0, lagrangian.multipliers, lagrangian.prices(mixture.excess))
         found = optimal(prices, last.guess)
-        excess, before = known.limits.expected_excess(found.totals), mixture.priced(prices)
+        excess = known.limits.expected_excess(found.totals)
+        before = mixture.priced(prices)
         least_gain = SMALLEST_GAIN * (abs(found.cost) + abs(excess) @ prices) + found.error * chain.iterative
         gains = found.cost + excess @ prices < before.min() - least_gain
         # It takes the place of the worst policy that is not in use, or else of the least used.
@@ -99,8 +100,10 @@ def _reweighted(mixture: _Mixture, lagrangian: Lagrangian) -> _Mixture:
         weights, count, _ = state
         excess = weights @ mixture.excesses
         priced = mixture.priced(lagrangian.prices(excess))
-        best, worst = priced.argmin(), jnp.where(weights > 0, priced, -jnp.inf).argmax()
-        change, most = mixture.excesses[best] - mixture.excesses[worst], weights[worst]
+        best = priced.argmin()
+        worst = jnp.where(weights > 0, priced, -jnp.inf).argmax()
+        change = mixture.excesses[best] - mixture.excesses[worst]
+        most = weights[worst]
         # Along the shift, the slope is linear between the places where a price reaches zero.
         kinks = jnp.nan_to_num(-lagrangian.reaches(excess) / (lagrangian.stiffness * change))
         places = jnp.sort(jnp.append(kinks, jnp.array([0, most])).clip(0, most))
@@ -110,9 +113,8 @@ def _reweighted(mixture: _Mixture, lagrangian: Lagrangian) -> _Mixture:
             + lagrangian.prices(excess + places[:, None] * change) @ change
         )
         after = (slopes < 0).sum().clip(1, len(places) - 1)
-        between = places[after - 1] + (places[after] - places[after - 1]) * slopes[after - 1] / (
-            slopes[after - 1] - slopes[after]
-        )
+        share = slopes[after - 1] / (slopes[after - 1] - slopes[after])
+        between = places[after - 1] + share * (places[after] - places[after - 1])
         amount = jnp.where(slopes[-1] <= 0, most, jnp.where(slopes[0] < 0, between, 0.0))
         useful = priced[worst] - priced[best] > SMALLEST_GAIN * abs(priced[best])
         amount = jnp.where(useful, amount, 0.0)

@@ -14,8 +14,8 @@ from envpg.core.policy import TablePolicy
 from envpg.core.problem import Problem
 from envpg.errors import InputError
 from envpg.exact.known import KnownProblem
+from envpg.exact.optimum import optimal_policy
 from envpg.exact.policy_iteration import Softness
-from envpg.exact.queries import optimal_policy
 from envpg.exact.theorem import Question, analyse
 from envpg.search.annealing import PAPER_ANNEALING, Annealing, Stretch, Walk
 from envpg.search.race import Runner, lone_heats

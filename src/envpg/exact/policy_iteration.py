@@ -1,12 +1,14 @@
 """Policy iteration, hard or soft. On a large model, policies are evaluated only as closely as pays."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from envpg.core.softness import gibbs, greedy, surprise
+from envpg.errors import InputError
 from envpg.exact import direct
 from envpg.exact.chain import NEGLIGIBLE, Chain, significant, under, within_reach
 from envpg.exact.sweeps import ROUNDING, Goal
@@ -19,12 +21,22 @@ FORCING = 0.03
 FIRST_RUNS, MORE_RUNS = 3, 1.1
 MAX_STALLS = 3
 
+Regulariser = Literal["kl", "entropy"]
+
 
 class Softness(NamedTuple):
     """The regulariser: KL to the uniform policy or, as in the paper, negative entropy. None is hard."""
 
     temperature: Any = None
     against_uniform: bool = True
+
+    @staticmethod
+    def of(temperature: float, regulariser: Regulariser) -> "Softness":
+        if regulariser not in ("kl", "entropy"):
+            raise InputError(f'regulariser must be "kl" or "entropy", got {regulariser!r}')
+        if not 0 <= temperature < np.inf:
+            raise InputError(f"temperature must be 0 or more, got {temperature}")
+        return Softness(np.array(temperature, float) if temperature else None, regulariser == "kl")
 
     def paid(self, policy: Array, action_values: Array, valid: Array) -> Array:
         """Each state's mean action value under a policy, with its penalty."""
@@ -78,15 +90,10 @@ def policy_iteration(
 
     def iterate(last: _Iterate) -> _Iterate:
         policy = last.valued.policy
-        course, per_step = (
-            chain.following(policy, live),
-            live * softness.paid(policy, chain.costs, chain.valid),
-        )
-        values, stalled = course.totals(
-            per_step,
-            last.valued.values,
-            _goal(last, per_step, must_end, improves)._replace(usual=_usual(chain, last.valued.values)),
-        )
+        course = chain.following(policy, live)
+        per_step = live * softness.paid(policy, chain.costs, chain.valid)
+        goal = _goal(last, per_step, must_end, improves)._replace(usual=_usual(chain, last.valued.values))
+        values, stalled = course.totals(per_step, last.valued.values, goal)
         changed = jnp.array(False)
         if improves:
             action_values = chain.action_values(values)
@@ -97,11 +104,9 @@ def policy_iteration(
             gains = own - least > SMALLEST_GAIN * (abs(values) + _usual(chain, values))
             # A soft policy has no ties to protect, and its last small step doubles the correct digits.
             switch = gains if softness.temperature is None else True
-            policy, residuals, changed = (
-                jnp.where(switch, best, policy),
-                jnp.where(switch, least, own),
-                gains.any(),
-            )
+            policy = jnp.where(switch, best, policy)
+            residuals = jnp.where(switch, least, own)
+            changed = gains.any()
         else:
             own = least = residuals = (
                 per_step + chain.discount * course.onward(values) - chain.gain(values) - values
@@ -119,9 +124,8 @@ def policy_iteration(
 
     def unfinished(last: _Iterate) -> Array:
         cap = MAX_ITERATIONS if chain.matrix is not None else MAX_ITERATIONS + chain.size
-        return ~(last.valued.settled | last.valued.stalled | jnp.isnan(last.valued.span)) & (
-            last.iterations < cap
-        )
+        over = last.valued.settled | last.valued.stalled | jnp.isnan(last.valued.span)
+        return ~over & (last.iterations < cap)
 
     no, zero, count = jnp.array(False), jnp.zeros(()), jnp.zeros((), int)
     first = _Iterate(Valued(policy, values, 0 * values, zero + jnp.inf, no, no), ~no, zero, count, count)
@@ -183,6 +187,5 @@ def _nearest_first(chain: Chain, preferred: Array, ends: Array) -> tuple[Array, 
     states = rows // chain.valid.shape[1]
     hops = direct.hops((states, successors, chances), ends)
     nearer = jnp.zeros(chain.valid.size).at[rows].add(chances * (hops[successors] < hops[states]))
-    return jnp.where(ends, preferred, greedy(-nearer.reshape(chain.valid.shape), chain.valid)), jnp.isfinite(
-        hops
-    )
+    actions = jnp.where(ends, preferred, greedy(-nearer.reshape(chain.valid.shape), chain.valid))
+    return actions, jnp.isfinite(hops)

@@ -85,10 +85,13 @@ def _run(step: Linear, discount: Any, runs: _Runs) -> _Runs:
     swept = _swept(step, runs.residual, runs.residual, RUN - 1)
     taken = swept - step(swept)
     overlaps = runs.images @ taken
-    direction, image = swept - overlaps @ runs.directions, taken - overlaps @ runs.images
+    direction = swept - overlaps @ runs.directions
+    image = taken - overlaps @ runs.images
     size = jnp.linalg.norm(image)
     direction, image = (jnp.where(size > 0, vector / size, 0.0) for vector in (direction, image))
-    length, slot, norm = image @ runs.residual, runs.done % MEMORY, jnp.linalg.norm(runs.residual)
+    length = image @ runs.residual
+    slot = runs.done % MEMORY
+    norm = jnp.linalg.norm(runs.residual)
     # The least residual can be a dead end, so a run that gains less than the discount is taken as it is.
     plain = 1 - (length / norm) ** 2 > jnp.minimum(discount**RUN, 1 - LEAST_GAIN) ** 2
     halved = norm < runs.mark / 2

@@ -47,7 +47,8 @@ def analyse(known: KnownProblem, question: Question, chain: Chain | None = None)
 
 
 def _optimal(known: KnownProblem, chain: Chain, question: Question) -> Analysis:
-    softness, valid = question.softness, known.model.valid(known.space.decode(question.numbers))
+    softness = question.softness
+    valid = known.model.valid(known.space.decode(question.numbers))
     assert question.guess is not None
     given, earlier = known.model.first_policy(), question.guess.actions - 1
     actions = greedy(chain.costs, chain.valid) if given is None else given[: chain.size].astype(jnp.int32)
@@ -77,7 +78,9 @@ def _optimal(known: KnownProblem, chain: Chain, question: Question) -> Analysis:
 def _following(known: KnownProblem, chain: Chain, question: Question) -> Analysis:
     """A given policy may circle in states that it never reaches."""
     assert question.guess is not None
-    inner, ends, given_up = question.policy[: chain.size], jnp.ones(chain.size, bool), jnp.array(False)
+    inner = question.policy[: chain.size]
+    ends = jnp.ones(chain.size, bool)
+    given_up = jnp.array(False)
     if known.rules.must_end:
         ends, given_up = chain.following(inner).reaching(chain.terminal)
     live = ends & ~chain.terminal
@@ -126,7 +129,7 @@ def _analysed(
     # Pulled back to the design, a backup gives Theorem 1's direct term for all parameters at once.
     direct, _ = pull_back(flows)
     (start_term,) = pull_back_start(steps * share * values)
-    build_cost, build = known.priced(numbers)
+    build_cost, build = known.space.value_and_slopes(known.build_cost, numbers)
     totals, surcharge = known.totals(design, flows, prices)
     rough_cost = jnp.where(
         valued.settled, steps * (share * start @ values + gain) + build_cost - surcharge, jnp.inf

@@ -66,14 +66,10 @@ def no_optimum(known: KnownProblem, question: Question) -> SolveError:
             f"{at}, the entropy form is unbounded below: its bonus pays the policy for circling. "
             'Use regulariser="kl", a lower temperature, or Discounted'
         )
+    priced = ", perhaps only at the price of a constraint that rewards circling" * bool(known.limits.expected)
     return SolveError(
         f"{at}, the cost is not finite or policy iteration did not settle: "
-        "look for NaN in the model or the build cost, or a cycle whose total cost is negative"
-        + (
-            ", perhaps only at the price of a constraint that rewards circling"
-            if known.limits.expected
-            else ""
-        )
+        f"look for NaN in the model or the build cost, or a cycle whose total cost is negative{priced}"
     )
 
 
@@ -103,7 +99,9 @@ def _terminal(known: KnownProblem, numbers: Floats) -> jax.Array:
 @compiled
 def _symptoms(known: KnownProblem, question: Question) -> tuple:
     chain = known.chain(known.space.decode(question.numbers))
-    analysis, ends, edges = analyse(known, question, chain), jnp.ones(chain.size, bool), None
+    analysis = analyse(known, question, chain)
+    ends = jnp.ones(chain.size, bool)
+    edges = None
     if known.rules.must_end:
         _, ends, given_up = terminating_actions(chain, greedy(chain.costs, chain.valid))
         ends |= given_up

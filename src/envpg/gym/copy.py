@@ -46,7 +46,8 @@ class Copy:
         for layer in layers(self.env):
             if isinstance(layer, TimeLimit):
                 layer._max_episode_steps = math.inf  # type: ignore[assignment]
-        self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
+        self.observation_space = self.env.observation_space
+        self.action_space = self.env.action_space
         self.applied: Mapping[str, Any] | None = None
         self.time = 0
         self.observation: Any = None
@@ -86,12 +87,7 @@ class Copy:
             self.apply(design)
         self.observation, reward, terminated, truncated, info = self.env.step(action)
         self.time += 1
-        if (
-            truncated
-            and not terminated
-            and self.time != self.horizon
-            and self.discount**self.time > NEGLIGIBLE_WEIGHT
-        ):
+        if truncated and not terminated and self._has_future():
             raise BadStep(
                 f"truncated an episode after {self.time} steps, so the rest of its cost is unknown: use "
                 f"FiniteHorizon({self.time}), or leave truncation to gymnasium's TimeLimit, which envpg lifts"
@@ -104,6 +100,9 @@ class Copy:
                 )
             row.append(_number(f"an info[{name!r}]", info[name]))
         return row + flattened(self.observation, self.observation_space)
+
+    def _has_future(self) -> bool:
+        return self.time != self.horizon and self.discount**self.time > NEGLIGIBLE_WEIGHT
 
 
 def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from envpg.core.findings import PER_EPISODE, Check, Finding, idle_findings
-from envpg.core.layout import Layout
+from envpg.core.layout import Layout, entries
 from envpg.core.objectives import Objective
 from envpg.core.parameters import Real
 from envpg.gym.copy import Blueprint, layers
@@ -33,7 +33,8 @@ UNSAFE_WRAPPERS = {
 
 class Inspection:
     def __init__(self, blueprint: Blueprint, parameters: Mapping[str, Real], objective: Objective) -> None:
-        self.replay, self.parameters = Replayer(blueprint, objective, LONG), parameters
+        self.replay = Replayer(blueprint, objective, LONG)
+        self.parameters = parameters
         # Far apart, and off the box's diagonal, along which a ratio of parameters would not change.
         rng = np.random.default_rng(0)
         self.numbers = [
@@ -42,7 +43,8 @@ class Inspection:
         ]
         # A discrete parameter is held through an episode, so only the others need be safe to change in one.
         held = {name: self.numbers[0][name] for name, kind in parameters.items() if kind.discrete}
-        self.first, self.second = self._design(self.numbers[0]), self._design(self.numbers[1] | held)
+        self.first = self._design(self.numbers[0])
+        self.second = self._design(self.numbers[1] | held)
         self.far = self._design(self.numbers[1])
 
     def _design(self, numbers: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -169,9 +171,9 @@ class Inspection:
     def _weak_parameters(self) -> tuple[list[str], list[str], int]:
         """The numbers that change nothing, those whose small changes are lost, and how many were tried."""
         parts = {
-            f"{name}{list(index) or ''}": (name, index)
+            label: (name, index)
             for name, kind in self.parameters.items()
-            for index in (np.ndindex(kind.shape) if kind.low.size <= MOST_PROBED else [()])
+            for label, index in entries(name, kind.shape if kind.low.size <= MOST_PROBED else ())
             if np.any(kind.low[index] < kind.high[index])
         }
         reference = self.replay.episode(self.first)

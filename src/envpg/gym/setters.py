@@ -127,9 +127,8 @@ def stale_constants(env: Any, stock: Any) -> Iterator[Finding]:
         import mujoco
 
         model, fresh = env.model, copy.copy(env.model)
-        if (model.body_mass != stock.model.body_mass).any() and (
-            model.body_inertia == stock.model.body_inertia
-        ).all():
+        same_inertias = (model.body_inertia == stock.model.body_inertia).all()
+        if same_inertias and (model.body_mass != stock.model.body_mass).any():
             yield Finding(
                 "fault", "apply changes masses but not inertias", "Use envpg.gym.set_mujoco, or scale both"
             )

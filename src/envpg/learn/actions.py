@@ -45,10 +45,10 @@ class Choices:
 
     def allows(self, action: Array, valid: Array) -> Array:
         """Whether one decoded action is in the space and valid."""
-        choices, parts = action.ravel() - np.array(self.starts), self._parts(valid, valid)
-        return jnp.array(
-            [(mask & (jnp.arange(mask.size) == choices[i])).any() for i, (mask, _) in enumerate(parts)]
-        ).all()
+        choices = action.ravel() - np.array(self.starts)
+        parts = self._parts(valid, valid)
+        allowed = [(mask & (jnp.arange(mask.size) == choices[i])).any() for i, (mask, _) in enumerate(parts)]
+        return jnp.array(allowed).all()
 
     def any_valid(self, valid: Array) -> Array:
         return jnp.stack([mask.any(axis=-1) for mask, _ in self._parts(valid, valid)]).all(axis=0)

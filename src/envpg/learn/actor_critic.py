@@ -35,7 +35,8 @@ NUDGE_UNIT = 0.1
 
 def actor_losses(preferences: Array, action_values: Array, valid: Array, temperature: Array) -> Array:
     """For each state, the loss whose gradient is (16) summed over actions, in temperatures."""
-    policy, log_policy = gibbs(preferences, valid, temperature), log_gibbs(preferences, valid, temperature)
+    policy = gibbs(preferences, valid, temperature)
+    log_policy = log_gibbs(preferences, valid, temperature)
     return state_values(policy, action_values / temperature + log_policy)
 
 
@@ -93,15 +94,13 @@ class _Agent(NamedTuple):
 
     def preferences(self, actor: Network, features: Array) -> Array:
         """[view, action], in units of cost: the lower, the likelier."""
-        return self.scales.values.deviation * actor(self.scales.inputs.standardise(features)).reshape(
-            len(features), -1
-        )
+        outputs = actor(self.scales.inputs.standardise(features))
+        return self.scales.values.deviation * outputs.reshape(len(features), -1)
 
     def action_values(self, critic: Network, features: Array, valid: Array) -> Array:
         """Q without a nudge: [view, action]."""
-        outputs = critic.leading(valid.shape[1] // features.shape[1])(
-            self.scales.inputs.standardise(features)
-        )
+        values_only = critic.leading(valid.shape[1] // features.shape[1])
+        outputs = values_only(self.scales.inputs.standardise(features))
         return self.scales.in_costs(outputs.reshape(valid.shape))
 
     def predict(self, critic: Network, taken: Array, features: Array, valid: Array) -> tuple[Array, Array]:
@@ -115,7 +114,9 @@ class _Agent(NamedTuple):
 
 class ActorCriticOutlook:
     def __init__(self, agent: _Agent, situation: Situation) -> None:
-        self.agent, self.situation, self.temperature = agent, situation, agent.temperature(situation.knobs)
+        self.agent = agent
+        self.situation = situation
+        self.temperature = agent.temperature(situation.knobs)
         self.fitted_lanes = situation.shape.lanes
         world, uses = situation.world, situation.shape.steps
         self.sense = world.lookup(lambda views: world.sense(views, situation.unit), uses)
@@ -124,9 +125,8 @@ class ActorCriticOutlook:
 
     def _policy(self, views: View) -> tuple[Array, Array]:
         features, valid = self.sense(views)
-        return gibbs(
-            self.agent.preferences(self.agent.policy_network, features), valid, self.temperature
-        ), valid
+        preferences = self.agent.preferences(self.agent.policy_network, features)
+        return gibbs(preferences, valid, self.temperature), valid
 
     def _values(self, views: View) -> Array:
         policy, valid = self.policy(views)
@@ -190,11 +190,9 @@ class ActorCriticOutlook:
         )
 
     def _improve_actor(self, agent: _Agent, batch: Batch, key: PRNGKeyArray) -> _Agent:
-        views, shape, temperature = (
-            merged(batch.views),
-            self.situation.shape,
-            agent.temperature(self.situation.knobs),
-        )
+        views = merged(batch.views)
+        shape = self.situation.shape
+        temperature = agent.temperature(self.situation.knobs)
 
         def loss(actor: Network, rows: Array) -> Array:
             features, valid = self.sense(rows_of(views, rows))

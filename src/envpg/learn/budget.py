@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from envpg.errors import InputError
-from envpg.learn.iteration import Recipe
 from envpg.learn.ppo import PPO
+from envpg.learn.recipe import Recipe
 from envpg.learn.rollouts import Shape
 from envpg.search.annealing import Annealing, Knobs, Stretch
 from envpg.search.race import Heat, Leg, lone_heats, most_runs
@@ -73,10 +73,8 @@ def trial_heats(steps: int, shape: Shape, annealing: Annealing, least_scoring: i
     Training sees a perturbed design and an exploring policy. Each trial measures what would be returned,
     and moves the aim of the next by the difference.
     """
-    scoring, iterations = (
-        max(int(TRIAL_SHARE * steps), least_scoring),
-        int(RETRAINING_SHARE * steps) // shape.steps,
-    )
+    scoring = max(int(TRIAL_SHARE * steps), least_scoring)
+    iterations = int(RETRAINING_SHARE * steps) // shape.steps
     calm = annealing.last._replace(network_rate=annealing.last.network_rate / 10)
     steady = Annealing(calm, calm)
     efforts = [
@@ -97,7 +95,8 @@ def discrete_heats(steps: int, shape: Shape, annealing: Annealing, least_scoring
         return Leg(Effort(stretch, max(int(scoring * steps), least_scoring) if scoring else 0), survivors)
 
     opening = single_heats(max(steps // 5, shape.steps), shape, annealing)
-    first, second = leg(_NEIGHBOUR, 0.009, 0.004, 2), leg(_NEIGHBOUR, 0.005, 0.009, LEADERS, begin=0.6)
+    first = leg(_NEIGHBOUR, 0.009, 0.004, 2)
+    second = leg(_NEIGHBOUR, 0.005, 0.009, LEADERS, begin=0.6)
     ending = [
         Heat((leg(annealing, 0.025, 0.03, 1, begin=0.6),)),
         Heat((leg(annealing, 0.04, 0, 1, begin=0.7),)),

@@ -41,7 +41,7 @@ class Sample(NamedTuple):
 class _Episodes(NamedTuple):
     """The running episode of each lane."""
 
-    keys: Array
+    keys: Any
     running: Array
     times: Array
     weights: Array
@@ -88,23 +88,23 @@ def play_episodes(
     ticks = np.array([limit, limit // 10 if longest == math.inf else longest], np.int32)
     ticks[1] = limit if world.average else ticks[1]
     with world.opened(width, steps_so_far) as opened, opened.engine.running():
-        episodes, totals, build_cost = jax.device_get(_run(opened, unit, policy, width, ticks, new_key(seed)))
+        (episodes, totals, lawful, stopped), build_cost = jax.device_get(
+            _run(opened, unit, policy, width, ticks, new_key(seed))
+        )
 
-    if not episodes["lawful"]:
+    if not lawful:
         raise InputError(
             "The policy chose an action that is masked, not a number, or outside the action_space"
         )
-    if episodes["stopped"]:
+    if stopped:
         raise InputError(f"The simulator {ENDED}")
-    counts, means, used = (
-        totals.episodes.astype(float),
-        totals.means.astype(float),
-        int(totals.steps.sum(dtype=int)),
-    )
+    counts = totals.episodes.astype(float)
+    means = totals.means.astype(float)
+    used = int(totals.steps.sum(dtype=int))
     count = int(counts.sum())
-    if np.isnan(episodes["costs"]).any() or episodes["running"].any():
+    if np.isnan(episodes.costs).any() or episodes.running.any():
         unknown = np.full(means.shape[1], np.inf)
-        return Sample(unknown * (np.nan if np.isnan(episodes["costs"]).any() else 1), unknown, count, used)
+        return Sample(unknown * (np.nan if np.isnan(episodes.costs).any() else 1), unknown, count, used)
     mean = counts @ means / count
     variance = (totals.squares.sum(axis=0) + counts @ (means - mean) ** 2) / max(count - 1, 1)
     mean[0] += build_cost
@@ -114,17 +114,14 @@ def play_episodes(
 @compiled
 def _run(
     world: World, unit: Any, policy: Policy, width: int, ticks: Any, key: PRNGKeyArray
-) -> tuple[dict[str, Array], _Totals, Array]:
+) -> tuple[tuple, Array]:
     limit, least_room = ticks
     lane_keys, zeros = jax.random.split(key, width), jnp.zeros(width)
     no_costs = jnp.zeros((width, 1 + world.limits.expected))
 
     def is_open(lanes: _Lanes) -> Array:
-        room = (
-            least_room
-            if world.senses.horizon or world.average
-            else jnp.maximum(least_room, ROOM * lanes.longest)
-        )
+        is_fixed = world.senses.horizon or world.average
+        room = least_room if is_fixed else jnp.maximum(least_room, ROOM * lanes.longest)
         return lanes.ticks + room <= limit
 
     def tick(lanes: _Lanes) -> _Lanes:
@@ -150,13 +147,8 @@ def _run(
         jnp.array(False),
     )
     lanes = jax.lax.while_loop(unfinished, tick, _Lanes(world.blank_states(width), *idle))
-    episodes = {
-        "running": lanes.episodes.running,
-        "costs": lanes.episodes.costs,
-        "lawful": lanes.lawful,
-        "stopped": lanes.stopped,
-    }
-    return episodes, lanes.totals, world.build_cost(world.space.from_unit(unit))
+    outcome = lanes.episodes._replace(keys=None), lanes.totals, lanes.lawful, lanes.stopped
+    return outcome, world.build_cost(world.space.from_unit(unit))
 
 
 def _stepped(world: World, unit: Array, policy: Policy, lanes: _Lanes, limit: Array) -> _Lanes:
@@ -178,12 +170,12 @@ def _stepped(world: World, unit: Array, policy: Policy, lanes: _Lanes, limit: Ar
     discounted = world.discount * weights
     weights = jnp.maximum(discounted, LOWEST_WEIGHT)
     fades = jax.vmap(jax.random.uniform)(survival_keys) * weights >= discounted
-    ends = running & (
-        step.terminated | fades | (lanes.ticks + 1 == limit) & ((world.discount < 1) | world.average)
-    )
+    out_of_time = (lanes.ticks + 1 == limit) & ((world.discount < 1) | world.average)
+    ends = running & (step.terminated | fades | out_of_time)
 
     old = lanes.totals
-    episodes, surprise = old.episodes + ends, jnp.where(ends[:, None], costs - old.means, 0.0)
+    episodes = old.episodes + ends
+    surprise = jnp.where(ends[:, None], costs - old.means, 0.0)
     means = old.means + surprise / jnp.maximum(episodes, 1)[:, None]
     steps = old.steps + (running | world.engine.steps_idle_lanes)
     totals = _Totals(episodes, means, old.squares + surprise * (costs - means), steps)

@@ -37,7 +37,9 @@ def sample_gradient(
     """The gradient under an agent's present policy. Its networks all but stand still."""
     knobs = descent(learner.recipe).last._replace(spread=spread, network_rate=1e-12)
     iterations = max(1, steps // learner.recipe.shape.steps)
-    state, sums, weights = learner.move(state, np.asarray(state.walk.unit)), [], []
+    state = learner.move(state, np.asarray(state.walk.unit))
+    sums = []
+    weights = []
     # Lanes that begin together show only the first steps of episodes, so the first stretch is dropped.
     for number, stretch in enumerate(
         Stretch(Annealing(knobs, knobs, warm_up=2.0), iterations).split(STRETCHES + 1)

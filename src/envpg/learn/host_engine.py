@@ -1,7 +1,4 @@
-"""Stepping many lanes of a simulator outside JAX, from inside compiled code.
-
-So one rollout loop serves both kinds. A buffer callback costs about 5 µs, where `io_callback` costs 120.
-"""
+"""Stepping many lanes of a simulator outside JAX, from inside compiled code, so that one loop serves both."""
 
 import itertools
 import math
@@ -15,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from jax.experimental.buffer_callback import buffer_callback
 from jaxtyping import Array, PRNGKeyArray
 
 from envpg.core.constraints import Limits
 from envpg.core.external import ExternalSimulator, Orders, Pool, SimulatorFault, Task
+from envpg.core.host_calls import HostCall
 from envpg.core.problem import Problem
 from envpg.core.simulator import Step
 from envpg.core.space import Design, DesignSpace
@@ -94,7 +91,7 @@ class HostEngine(eqx.Module):
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around compiled code that steps. Afterwards, raise the fault that it only saw as NaN."""
-        with jax.default_device("cpu"):  # The callback reads its buffers as host memory.
+        with jax.default_device("cpu"):  # A host call reads its buffers as host memory.
             yield
         session = _SESSIONS[int(self.session)]
         if isinstance(fault := session.fault, SimulatorFault):
@@ -107,27 +104,26 @@ class HostEngine(eqx.Module):
         return [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in self.leaves]
 
     def reset(self, where: Array, states: Any, space: DesignSpace, units: Array, keys: PRNGKeyArray) -> Any:
-        rows = self._call(_reset, 0, states, where, units, jax.random.key_data(keys)[:, 0])
+        rows = self._call(False, 0, states, where, units, jax.random.key_data(keys)[:, 0])
         return select(where, self._observations(rows), states)
 
     def step(
         self, where: Array, states: Any, actions: Array, space: DesignSpace, units: Array, keys: PRNGKeyArray
     ) -> Step:
         first = 2 + self.auxiliary
-        rows = self._call(_step, first, states, where, units, actions)
+        rows = self._call(True, first, states, where, units, actions)
         return Step(self._observations(rows[:, first:]), rows[:, 0], rows[:, 1] != 0, rows[:, 2:first])
 
     def observe(self, states: Any, designs: Design) -> Any:
         return jax.tree.unflatten(self.structure, states)
 
     def _call(
-        self, function: Any, extra: int, states: Any, where: Array, units: Array, values: Array
+        self, stepping: bool, extra: int, states: Any, where: Array, units: Array, values: Array
     ) -> Array:
         width = extra + sum(math.prod(leaf.shape) for leaf in self.leaves)
         rows = jax.ShapeDtypeStruct((len(where), width), jnp.float32)
-        # XLA orders the calls only by their data, so each is handed the states from the one before.
-        return buffer_callback(function, rows, has_side_effect=True)(
-            states, self.session, where, units, values
+        return _SERVE(
+            rows, jnp.array([self.session, stepping], jnp.int32), where, units, values, after=states
         )
 
     def _observations(self, rows: Array) -> list[Array]:
@@ -143,24 +139,22 @@ def _example(space: spaces.Space) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(space.shape, jnp.int32 if is_category else jnp.float32)
 
 
-def _reset(_context: Any, *buffers: Any) -> None:
-    _serve(False, *buffers)
-
-
-def _step(_context: Any, *buffers: Any) -> None:
-    _serve(True, *buffers)
-
-
-def _serve(stepping: bool, rows: Any, _states: Any, number: Any, where: Any, units: Any, values: Any) -> None:
-    session, rows = _SESSIONS[int(np.asarray(number))], np.asarray(rows)
-    (copies,) = np.asarray(where).nonzero()
-    rows[...] = 0 if session.fault is None else np.nan
-    if session.fault is None and copies.size:
-        orders = Orders(
-            copies, session.space.numbers(np.asarray(units)[copies].astype(float)), np.asarray(values)[copies]
-        )
-        session.steps += stepping * copies.size
-        try:
+def _serve(
+    rows: np.ndarray, order: np.ndarray, where: np.ndarray, units: np.ndarray, values: np.ndarray
+) -> None:
+    number, stepping = order.tolist()
+    session = _SESSIONS.get(number)  # After Ctrl-C, a program may outlive its session.
+    if session is None or session.fault is not None:
+        rows[...] = np.nan
+        return
+    try:
+        rows[...] = 0
+        if (copies := where.nonzero()[0]).size:
+            orders = Orders(copies, session.space.numbers(units[copies].astype(float)), values[copies])
+            session.steps += stepping * copies.size
             rows[copies] = session.pool.step(orders) if stepping else session.pool.reset(orders)
-        except BaseException as fault:  # Nothing may be raised through XLA.
-            session.fault, rows[...] = fault, np.nan
+    except BaseException as fault:  # Nothing may be raised through XLA.
+        session.fault, rows[...] = fault, np.nan
+
+
+_SERVE = HostCall("envpg_simulator", _serve, inputs=4)

@@ -114,10 +114,8 @@ class JaxEngine(eqx.Module):
         findings = idle_findings([name for name in free if not is_read(name)], len(free))
         # A critic may never learn what a start that holds the design is worth, unless states are few.
         # And a step at the nominal design says nothing of what a better sensor would show.
-        at_reset, in_view = (
-            self.start_varies and not senses.count,
-            self._observe.reads((state, self._marks(self.perturbed))),
-        )
+        at_reset = self.start_varies and not senses.count
+        in_view = self._observe.reads((state, self._marks(self.perturbed)))
         reasons = {
             "reset uses the design": at_reset,
             "observe uses the design": in_view,
@@ -134,9 +132,8 @@ class JaxEngine(eqx.Module):
             self._observe.reads((jax.tree.unflatten(structure, marks), self._marks(())))
             for marks in np.eye(len(leaves), dtype=bool)
         ]
-        return not all(seen) or sum(leaf.size for leaf in jax.tree.leaves(self._observe.results)) < sum(
-            leaf.size for leaf in leaves
-        )
+        shown = sum(leaf.size for leaf in jax.tree.leaves(self._observe.results))
+        return not all(seen) or shown < sum(leaf.size for leaf in leaves)
 
 
 def select(where: Array, chosen: Any, other: Any) -> Any:
@@ -214,17 +211,14 @@ def _observe(simulator: Simulator, state: Any, design: Design) -> Any:
 
 def _hooks(simulator: Simulator, observation: Any, design: Design) -> tuple[Array | None, Array | None]:
     actions = actions_of(simulator.action_space)
-    features, valid = (
-        simulator.action_features(observation, design),
-        simulator.valid_actions(observation, design),
-    )
+    features = simulator.action_features(observation, design)
+    valid = simulator.valid_actions(observation, design)
     if not isinstance(actions, Choices) and not (features is None and valid is None):
         raise InputError("valid_actions and action_features need Discrete or MultiDiscrete actions")
     if valid is not None and jnp.shape(valid := jnp.asarray(valid, bool)) != (actions.outputs,):
         raise InputError(f"valid_actions must have shape ({actions.outputs},), got {valid.shape}")
-    if features is not None and jnp.shape(features := jnp.asarray(features, float))[:-1] != (
-        actions.outputs,
-    ):
+    features = None if features is None else jnp.asarray(features, float)
+    if features is not None and features.shape[:-1] != (actions.outputs,):
         raise InputError(
             f"action_features must have shape ({actions.outputs}, features), got {features.shape}"
         )

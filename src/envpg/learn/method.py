@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from envpg.core.compiling import compiled
-from envpg.core.constraints import ROUNDING
+from envpg.core.constraints import ALLOWED_EXCESS
 from envpg.core.external import SimulatorFault
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
@@ -16,10 +16,12 @@ from envpg.core.sampling import new_key
 from envpg.learn.agent import zeros
 from envpg.learn.budget import Effort
 from envpg.learn.episodes import play_episodes
-from envpg.learn.iteration import FAULTS, Recipe, Report, Training, train
+from envpg.learn.faults import FAULTS
+from envpg.learn.iteration import Report, Training, train
 from envpg.learn.networks import Moments
 from envpg.learn.policies import returned_policy
 from envpg.learn.pricing import Pricing
+from envpg.learn.recipe import Recipe
 from envpg.learn.world import World
 from envpg.search.annealing import Stretch, Walk
 from envpg.search.race import Heat, Runner
@@ -43,7 +45,10 @@ class Learner:
     def __init__(
         self, world: World, recipe: Recipe, heats: list[Heat], steps_so_far: int, region: Region | None
     ) -> None:
-        self.world, self.recipe, self.heats, self.region = world, recipe, heats, region
+        self.world = world
+        self.recipe = recipe
+        self.heats = heats
+        self.region = region
         self._walk = zeros(jax.eval_shape(Walk.begin, world.space.extent))
         self._idle = jax.device_get(_idle_lanes(recipe, world))
         # Where states cannot be copied, candidates take turns on one set of lanes.
@@ -124,5 +129,6 @@ class Learner:
             )
         pricing = state.pricing.aimed(excess + AIMED * noise)
         return runner._replace(
-            state=state._replace(pricing=pricing), feasible=bool((excess + VOUCHED * noise <= ROUNDING).all())
+            state=state._replace(pricing=pricing),
+            feasible=bool((excess + VOUCHED * noise <= ALLOWED_EXCESS).all()),
         )

@@ -40,7 +40,9 @@ def collect_pairs(
 ) -> tuple[Pairs, Batch, Array, Array]:
     """Step every lane. Also returns the summed gradients of the pairs that ended, and their number."""
     lane = jnp.arange(shape.lanes)
-    exploring, sign, other = lane < shape.explorers, 1 - 2 * (lane % 2)[:, None], lane ^ 1
+    exploring = lane < shape.explorers
+    sign = 1 - 2 * (lane % 2)[:, None]
+    other = lane ^ 1
 
     def advance(pairs: Pairs, draws: Draws) -> tuple[Pairs, tuple]:
         lanes, times = pairs.lanes, pairs.lanes.tally.times
@@ -59,7 +61,8 @@ def collect_pairs(
             pairs.returned, pairs.returns, jnp.where(times == 0, 0.0, pairs.returns) + step.cost
         )
         returned = pairs.returned | whole
-        complete, given_up = returned & returned[other], lanes.overdue(world, shape) & ~returned
+        complete = returned & returned[other]
+        given_up = lanes.overdue(world, shape) & ~returned
         over = complete | given_up | given_up[other]
         ended = whole | over
         lanes = lanes.after(step, whole & ~pairs.returned, ended)

@@ -1,13 +1,15 @@
 """The policy that a trained actor gives the user."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from envpg.core.compiling import compiled
 from envpg.core.policy import Key, Policy, TablePolicy, as_action, checked_time, table_policy, uniform_draws
 from envpg.core.softness import gibbs
 from envpg.core.space import Design
@@ -32,10 +34,19 @@ class NetworkPolicy(Policy):
         horizon = self.senses.horizon
         when: Any = np.float32(0 if horizon is None else checked_time(time, horizon))
         draws = uniform_draws(key, (parts(self.senses.actions),)) if self.randomised else None
-        return as_action(_act(self, self.senses.checked(observation), when, draws))
+        return as_action(self._act(self.senses.checked(observation), when, draws))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_act"}
+
+    @cached_property
+    def _act(self) -> Callable[..., Array]:
+        """With the weights compiled in, since handing them over takes far longer than using them."""
+        return jax.jit(lambda *arguments: self.act(*arguments))
 
     def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
-        actions, (outputs, valid) = self.senses.actions, self.outputs(observation, time)
+        actions = self.senses.actions
+        outputs, valid = self.outputs(observation, time)
         if self.randomised:
             return actions.decode(
                 actions.sample(Distribution(outputs[None], valid[None], draws), draws[None])[0]
@@ -71,10 +82,7 @@ def tabulated(policy: NetworkPolicy) -> Policy:
     return table_policy(chances / chances.sum(axis=-1, keepdims=True).clip(1e-300), NEGLIGIBLE_CHANCE)
 
 
-_act = eqx.filter_jit(NetworkPolicy.act)
-
-
-@eqx.filter_jit
+@compiled
 def _tabulate(policy: NetworkPolicy) -> Array:
     def table(time: Array | None) -> Array:
         def row(state: Array) -> Array:

@@ -87,9 +87,8 @@ class PPO:
         share = self.greedy_share
         if share is None:
             # Greedy choices may circle for ever, and whole episodes say less than steps.
-            useful = (world.space.smooth.any() or world.limits.expected > 0) and not isinstance(
-                world.senses.actions, Choices
-            )
+            has_purpose = world.space.smooth.any() or world.limits.expected > 0
+            useful = has_purpose and not isinstance(world.senses.actions, Choices)
             share = useful * (0.25 if perturb == "step" else 0.5)
         greedy = 2 * round(share * lanes / 2)
         length = self.length or max(1, 2**power // lanes)
@@ -167,7 +166,8 @@ class _Outlook:
         return self.values(views), jnp.zeros((len(actions), self.situation.unit.size))
 
     def improved(self, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
-        (actor, critic, old_scales, pace, average), (world, unit, knobs, shape) = self.agent, self.situation
+        actor, critic, old_scales, pace, average = self.agent
+        world, unit, knobs, shape = self.situation
         noisy = np.s_[:, : self.fitted_lanes]
         views, actions = merged(rows_of((batch.views, batch.actions), noisy))
         values = self.values(views)
@@ -194,9 +194,8 @@ class _Outlook:
         critic = critic.descended(critic_loss, minibatches, CRITIC_RATE * knobs.network_rate)
         actor = actor.descended(actor_loss, minibatches, pace * ACTOR_RATE * knobs.network_rate)
 
-        moved = (
-            (self.actions.log_chance(actor.parameters(inputs, valid), actions) - old_log_chances) ** 2
-        ).mean() / 2
+        log_chances = self.actions.log_chance(actor.parameters(inputs, valid), actions)
+        moved = ((log_chances - old_log_chances) ** 2).mean() / 2
         pace *= ((MOVEMENT * knobs.network_rate / (moved + 1e-20)) ** 0.25).clip(0.5, 1.2)
         actor = actor._replace(parameters=actor.parameters.within(*spread_limits(knobs.temperature)))
         average = optax.incremental_update(actor.parameters.network, average, AVERAGING)

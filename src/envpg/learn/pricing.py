@@ -7,7 +7,6 @@ A bound on the design pushes back in units of the gradient's usual size.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -40,10 +39,8 @@ class Pricing(NamedTuple):
 
     @staticmethod
     def begin(limits: Limits) -> "Pricing":
-        expected, design = (
-            np.zeros(limits.expected, np.float32),
-            np.zeros(limits.size - limits.expected, np.float32),
-        )
+        expected = np.zeros(limits.expected, np.float32)
+        design = np.zeros(limits.size - limits.expected, np.float32)
         return Pricing(
             np.zeros((), np.float32),
             expected,
@@ -96,19 +93,14 @@ class Pricing(NamedTuple):
 
     def confined(self, world: World, unit: Array, force: Array, rate: Array) -> tuple["Pricing", Array]:
         """The gradient of the penalty on the design, beside one of the cost whose usual norm is `force`."""
-
-        def excess(numbers: Array) -> Array:
-            return world.limits.design_excess(world.space.decode(numbers))
-
-        numbers = world.space.numbers(unit)
-        slopes = jnp.nan_to_num(jax.jacfwd(excess)(numbers)) * world.space.scale * world.space.smooth
+        limits, numbers = world.limits, world.space.numbers(unit)
+        slopes = limits.design_slopes(world.space, numbers)
         norms = jnp.linalg.norm(slopes, axis=1)
         per_length = jnp.where(norms > 0, 1 / norms, 0.0)
-        pushes = (
-            self.pushes
-            + (excess(numbers) * per_length / jnp.maximum(WALL_STEPS * rate, THINNEST_WALL)).clip(-3, 3)
-        ).clip(0)
-        prices, pace = jnp.where(force > 0, force, 1.0) * pushes * per_length, 0.1 * (rate > 0)
+        outside = limits.design_excess(world.space, numbers) * per_length
+        pushes = (self.pushes + (outside / jnp.maximum(WALL_STEPS * rate, THINNEST_WALL)).clip(-3, 3)).clip(0)
+        prices = jnp.where(force > 0, force, 1.0) * pushes * per_length
+        pace = 0.1 * (rate > 0)
         moved = self._replace(
             pushes=self.pushes + pace * (pushes - self.pushes),
             walls=self.walls + pace / 3 * (prices - self.walls),

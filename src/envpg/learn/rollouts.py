@@ -34,9 +34,7 @@ class Shape(NamedTuple):
     explorers: int  # so many first lanes act more noisily than the rest, and give no design gradient
     length: int
     mirrored: bool  # whether the other lanes take each step twice
-    steady: bool = (
-        False  # whether explorers keep to the nominal design, since a wide perturbation would only upset them
-    )
+    steady: bool = False  # whether explorers keep to the nominal design: a wide perturbation upsets them
 
     @property
     def rows(self) -> int:
@@ -97,7 +95,8 @@ class Lanes(NamedTuple):
 
     def after(self, step: Step, whole: Array, ended: Array) -> "Lanes":
         """These lanes one step on. `whole` episodes ended by themselves or by the discount."""
-        tally, patience = self.tally.after(step, whole, ended), jnp.where(ended, jnp.inf, self.patience)
+        tally = self.tally.after(step, whole, ended)
+        patience = jnp.where(ended, jnp.inf, self.patience)
         return Lanes(step.state, tally, patience)
 
 

@@ -18,8 +18,8 @@ from envpg.learn.budget import (
 )
 from envpg.learn.episodes import longest_episode
 from envpg.learn.estimators import ESTIMATORS, EstimatorName
-from envpg.learn.iteration import Recipe
 from envpg.learn.ppo import PPO
+from envpg.learn.recipe import Recipe
 from envpg.learn.world import World
 from envpg.limits import MIN_STEPS, check_whole
 from envpg.search.annealing import PAPER_ANNEALING, Annealing
@@ -63,21 +63,16 @@ class Learn:
     def default_steps(self, problem: Problem) -> int:
         if self.searches(problem):
             return 25_000_000 if self.search or problem.movable_rows else 5_000_000
-        return self.starts * (
-            3_000_000
-            if problem.expected_constraints
-            else 2_000_000
-            if self.estimator == "slope"
-            else 1_000_000
-        )
+        if problem.expected_constraints:
+            return self.starts * 3_000_000
+        return self.starts * (2_000_000 if self.estimator == "slope" else 1_000_000)
 
     def recipe(self, world: World, safe: Perturb, steps: int) -> Recipe:
         actions, perturb = world.senses.actions, self.perturb or safe
         one_choice = isinstance(actions, Choices) and actions.shape == ()
         # Without a discount or a horizon, a simulator in JAX is most often a short routing task.
-        short = world.reach <= SHORT or (
-            world.reach == float("inf") and world.engine.copyable and not world.average
-        )
+        routing = world.reach == float("inf") and world.engine.copyable and not world.average
+        short = routing or world.reach <= SHORT
         # Algorithm 1's actor leaps to the best action, so it cannot hold the odds that a constraint may need.
         algorithm = self.algorithm or (
             ActorCritic() if one_choice and short and not world.limits.expected else PPO()
@@ -102,7 +97,8 @@ class Learn:
     def plan(self, problem: Problem, world: World, safe: Perturb, steps: int) -> tuple[Recipe, list[Heat]]:
         """How to spend the steps: on a race, with batches small enough to allow one, or on one start."""
         longest, recipe = longest_episode(world), self.recipe(world, safe, steps)
-        episode, trials = 0 if longest == float("inf") else int(longest), list[Heat]()
+        episode = 0 if longest == float("inf") else int(longest)
+        trials = list[Heat]()
         if world.limits.expected:
             trials, kept = trial_heats(steps, recipe.shape, self.annealing or descent(recipe), 4 * episode)
             if kept > steps / 2:
@@ -115,9 +111,8 @@ class Learn:
                 raise InputError("This problem is searched, which chooses its own starts: leave starts out")
             recipe = self.recipe(world, safe, steps // self.starts)
             annealing = self.annealing or descent(recipe)
-            return recipe, population_heats(
-                steps // self.starts, recipe.shape, annealing, self.starts, episode
-            ) + trials
+            heats = population_heats(steps // self.starts, recipe.shape, annealing, self.starts, episode)
+            return recipe, heats + trials
         if self.searches(problem):
             raced, heats = self._race(problem, world, safe, steps, episode)
             if heats:  # Its batches are no larger, so the trials still fit.

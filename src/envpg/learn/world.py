@@ -53,14 +53,17 @@ class World(eqx.Module):
                 f"The range of {label} is too narrow beside its size for a learner's float32: "
                 "make the parameter an offset from the middle of that range"
             )
-        design, discount = problem.example_design(), np.array(problem.objective.discount, float)
-        build_cost, limits = problem.prepared_build_cost(design), problem.prepared_limits(design)
+        design = problem.example_design()
+        discount = np.array(problem.objective.discount, float)
+        build_cost = problem.prepared_build_cost(design)
+        limits = problem.prepared_limits(design)
         engine, senses = (
             JaxEngine.of(problem, simulator, limits)
             if isinstance(simulator, Simulator)
             else HostEngine.of(problem, simulator, limits)
         )
-        average, prices = isinstance(problem.objective, AverageCost), np.zeros(limits.expected)
+        average = isinstance(problem.objective, AverageCost)
+        prices = np.zeros(limits.expected)
         return World(
             engine, senses, space, discount, build_cost, limits, average, np.array(1 - discount), prices
         )
@@ -107,9 +110,7 @@ class World(eqx.Module):
 
     def priced(self, unit: Any) -> tuple[Array, Array]:
         """The build cost, and its gradient in the cube."""
-        cost, gradient = jax.value_and_grad(
-            lambda numbers: 1.0 * self.build_cost(self.space.decode(numbers))
-        )(self.space.numbers(unit))
+        cost, gradient = self.space.value_and_slopes(self.build_cost, self.space.numbers(unit))
         return cost, gradient * self.space.scale
 
     def perturbation(self, unit: Array, spread: Array) -> Perturbation:

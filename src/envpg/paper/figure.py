@@ -23,7 +23,8 @@ def save_figure(plans: list[Plan], path: Path) -> None:
     figure = Figure(figsize=(15, 7.5), layout="constrained")
     axes = figure.subplot_mosaic("ABE;CDE")
     for letter, (name, (method, reliability)) in zip("ABCD", PANELS.items(), strict=True):
-        plan, title = shown[method, reliability], "Algorithm 1" if method == "paper" else "Oracle"
+        plan = shown[method, reliability]
+        title = "Algorithm 1" if method == "paper" else "Oracle"
         draw_plan(axes[letter], plan)
         axes[letter].set_title(f"({name}) {title}, κ = {reliability:g}: cost {plan.cost:.2f}")
     _draw_gradient_norms(axes["E"], [plan for (method, _), plan in shown.items() if method == "paper"])

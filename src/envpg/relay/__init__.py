@@ -1,10 +1,6 @@
-"""Plan a network of relays between users and a base."""
+"""Plan a network of relays between users and bases."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from envpg.lazy import exports_of
-
-if TYPE_CHECKING:
-    from envpg.relay.api import *  # noqa: F403
-else:
-    __getattr__, __dir__ = exports_of(__name__)
+# The public names are in __init__.pyi. Each is imported on first use, so that the commands start without JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterator
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,6 @@ from envpg.relay.plan import LEFT_OUT, Plan, Routes
 from envpg.relay.site import Site
 from envpg.runs.folder import write_csv
 from envpg.runs.solution import write_solution
-
-SETTINGS = (
-    *("relays", "reliability", "sharpness", "hop_cost", "direct", "exponent", "backhaul_weight"),
-    *("access_range", "backhaul_range", "min_separation", "partial", "air_to_ground"),
-)
 
 
 def write_plan(plan: Plan, folder: Path) -> dict[str, Any]:
@@ -116,7 +112,9 @@ def _write_geojson(plan: Plan, relays: list[dict[str, Any]], path: Path) -> None
 
 
 def _features(plan: Plan, relays: list[dict[str, Any]]) -> Iterator[tuple[dict, dict]]:
-    site, names, geographic = plan.site, plan.target_names, plan.site.users.geographic
+    site = plan.site
+    names = plan.target_names
+    geographic = plan.site.users.geographic
 
     def coordinates(places: np.ndarray) -> list[list[float]]:
         turned = np.column_stack(
@@ -161,15 +159,15 @@ def _line(start: list[float], end: list[float], geographic: bool) -> dict[str, A
 
 
 def _stated(site: Site) -> dict[str, Any]:
-    air = ("ceiling", "frequency", "metres") if site.air_to_ground else ()
-    return {
+    settings = {field.name: getattr(site, field.name) for field in fields(site) if field.name != "base"}
+    return settings | {
         "users": len(site.users.ids),
         "equal_weights": not np.ptp(site.users.weights),
         "axes": list(site.frame.axes),
         "bases": site.bases.tolist(),
         "fixed": site.fixed_relays.tolist(),
         "no_fly": site.no_fly is not None,
-        **{name: getattr(site, name) for name in (*SETTINGS, *air)},
+        "metres": site.metres,
     }
 
 

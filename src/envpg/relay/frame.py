@@ -1,7 +1,7 @@
 """The plane in which a site is planned, and the way to it from the site's own coordinates."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -73,9 +73,7 @@ class Globe:
         return _columnwise(self._projection, np.asarray(positions, float)[..., ::-1]).round(DECIMALS)
 
     def from_plane(self, points: ArrayLike) -> np.ndarray:
-        return _columnwise(lambda x, y: self._projection(x, y, inverse=True), np.asarray(points, float))[
-            ..., ::-1
-        ]
+        return _columnwise(partial(self._projection, inverse=True), np.asarray(points, float))[..., ::-1]
 
     def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Along geodesics."""
@@ -123,11 +121,8 @@ def directions(positions: ArrayLike) -> np.ndarray:
 
 def arcs(positions: ArrayLike, other: ArrayLike) -> np.ndarray:
     """Rough distances in km, for judging whether places belong together."""
-    return (
-        2
-        * EARTH_RADIUS
-        * np.arcsin(np.linalg.norm(directions(positions) - directions(other), axis=-1).clip(0, 2) / 2)
-    )
+    chords = np.linalg.norm(directions(positions) - directions(other), axis=-1)
+    return 2 * EARTH_RADIUS * np.arcsin(chords.clip(0, 2) / 2)
 
 
 def repeated_around(shapes: Any, centre: np.ndarray) -> Any:

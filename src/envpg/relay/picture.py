@@ -58,7 +58,8 @@ def draw_plan(axes: Axes, plan: Plan) -> None:
     """Users in the colour of their relay, and an arrow for each relay's intended hop."""
     site, count = plan.site, len(plan.relays)
     shift = 0 if site.users.geographic else site.frame.centre
-    users, targets = site.points + shift, site.frame.to_plane(plan.places) + shift
+    users = site.points + shift
+    targets = site.frame.to_plane(plan.places) + shift
     colours = np.vstack([_colours(targets[:count]), [[0.3, 0.3, 0.3, 1]] * len(site.bases)])
     _draw_users(axes, plan, users, targets, colours)
 
@@ -102,7 +103,8 @@ def draw_plan(axes: Axes, plan: Plan) -> None:
 
 
 def legend_entries(plan: Plan) -> list[Any]:
-    site, hollow = plan.site, {"ls": "", "mfc": "white", "mew": 2, "color": PALETTE[0]}
+    site = plan.site
+    hollow = {"ls": "", "mfc": "white", "mew": 2, "color": PALETTE[0]}
     entries = [
         (True, Line2D([], [], label="user, coloured by relay", ls="", marker="o", ms=4, color=PALETTE[0])),
         (site.relays, Line2D([], [], label="relay", marker="o", ms=10, **hollow)),
@@ -160,7 +162,8 @@ def _colours(relays: np.ndarray) -> np.ndarray:
 
 
 def _draw_users(axes: Axes, plan: Plan, users: np.ndarray, targets: np.ndarray, colours: np.ndarray) -> None:
-    weights, drawn = plan.site.users.weights, np.arange(0, len(users), -(-len(users) // MOST_DRAWN))
+    weights = plan.site.users.weights
+    drawn = np.arange(0, len(users), -(-len(users) // MOST_DRAWN))
     areas = min(20, 20 * (500 / len(drawn)) ** 0.5) * (weights / weights.mean()).clip(0.4, 8)
     unreached = _unreached(plan)
     drawn = drawn[~unreached[drawn]]

@@ -28,7 +28,9 @@ LOCAL = Exact(starts=1, moves=0)
 
 def plan_relays(site: Site, method: Any = None, *, start: ArrayLike | None = None, **options: Any) -> Plan:
     """Place the relays and route every message. `method` and `options` are those of `envpg.solve`."""
-    began, field, rng = time.perf_counter(), Field(site), np.random.default_rng(0)
+    began = time.perf_counter()
+    field = Field(site)
+    rng = np.random.default_rng(0)
     summary = field.crowd.summary(max(SUMMARY * site.relays, LEAST_SUMMARY), rng)
     k_means = {"relays": field.crowd.k_means(site.relays, summary, rng)} if site.relays else {}
     if k_means and site.air_to_ground:

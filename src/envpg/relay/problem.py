@@ -17,7 +17,7 @@ from envpg.relay.radio import Radio, power, squared_distances
 from envpg.relay.site import LOWEST_ALTITUDE, Site
 
 # Relays may stand this share of the site's size outside it, which can steer slips.
-MARGIN = 0.05
+OUTSKIRTS = 0.05
 # Each limit is tightened by this share, so that neither rounding nor a finite price lets a plan pass it.
 SAFETY = 2e-5
 NO_RANGE = 1e15  # sites
@@ -30,7 +30,7 @@ class Field:
     def __init__(self, site: Site) -> None:
         weights = site.users.weights / site.users.weights.max()
         self.site, self.crowd = site, Crowd(site.points, weights / weights.sum())
-        margin = MARGIN * site.span + (site.min_separation or 0) * site.all_relays**0.5 / 2
+        margin = OUTSKIRTS * site.span + (site.min_separation or 0) * site.all_relays**0.5 / 2
         self.box, self.zones = site.corners + np.array([[-margin], [margin]]), None
         if site.no_fly is not None:
             from envpg.relay.zones import Zones
@@ -92,7 +92,8 @@ class Field:
 
         If `elastic`, the design also holds a factor on the ranges, which outweighs every other cost.
         """
-        network, design = self.network(crowd, self.reach(0 if elastic else firmness)), self._parameters(start)
+        network = self.network(crowd, self.reach(0 if elastic else firmness))
+        design = self._parameters(start)
         constraints = {
             name: Constraint(share, at_most=1) for name, share in self._limits(network, covered).items()
         }
@@ -142,9 +143,8 @@ class Field:
         site, totals = self.site, self._totals
         # A range binds light users as much as heavy ones.
         by_weight = site.access_range is None or rng.random() < 0.5
-        user = site.points[
-            np.searchsorted(totals, rng.random() * totals[-1]) if by_weight else rng.integers(len(totals))
-        ]
+        row = np.searchsorted(totals, rng.random() * totals[-1]) if by_weight else rng.integers(len(totals))
+        user = site.points[row]
         if site.access_range is not None and rng.random() < 0.4:
             # Only a narrow lens may reach two users at once, and no gradient leads there from afar.
             others = site.points[rng.integers(len(totals), size=64)]
@@ -164,7 +164,8 @@ class Field:
             return {}
         access_range, backhaul_range = self.ranges * (1 - SAFETY)
         if site.access_range is not None and not site.partial:
-            ground, servers = self._raised(covered, 0.0), None if site.direct else site.all_relays
+            ground = self._raised(covered, 0.0)
+            servers = None if site.direct else site.all_relays
 
             def access(design: Design) -> Array:
                 nearest = squared_distances(network.targets(design)[:servers], ground).min(axis=0)  # type: ignore[arg-type]
@@ -205,7 +206,8 @@ def joining_hops(targets: Array, relays: int) -> Array:
     Every relay can reach a base within a range exactly when all of these are within it.
     """
     squared = squared_distances(targets, targets)
-    lengths, joined = jax.lax.stop_gradient(squared), jnp.arange(len(targets)) >= relays
+    lengths = jax.lax.stop_gradient(squared)
+    joined = jnp.arange(len(targets)) >= relays
 
     def join(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         joined, parents = state

@@ -21,7 +21,8 @@ class Radio(NamedTuple):
     def of(site: Site) -> "Radio":
         terrain = Terrain(*map(np.array, TERRAINS[site.air_to_ground])) if site.air_to_ground else None
         free_space = (4 * np.pi * site.frequency * 1e9 * site.metres / LIGHT_SPEED) ** 2
-        weight, hop_cost = np.array(site.backhaul_weight, float), np.array(site.hop_cost, float)
+        weight = np.array(site.backhaul_weight, float)
+        hop_cost = np.array(site.hop_cost, float)
         return Radio(float(site.exponent), weight, hop_cost, terrain, np.array(free_space))
 
     def costs(self, targets: Array, senders: Array, to_relay: Any, from_relay: Any) -> Array:

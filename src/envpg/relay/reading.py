@@ -53,7 +53,8 @@ def _checked(sheet: Sheet, unit: str) -> Users:
 
     if len(sheet.lines) > users.MAX_USERS:
         raise TableError(too_many_users())
-    geographic, weights = "lat" in sheet.numbers, sheet.numbers.get("weight", np.ones(len(sheet.lines)))
+    geographic = "lat" in sheet.numbers
+    weights = sheet.numbers.get("weight", np.ones(len(sheet.lines)))
     positions = np.column_stack([sheet.numbers[role] for role in (("lat", "lon") if geographic else "xy")])
     if geographic and (off := off_the_globe(positions)):
         raise fault(off[1] + (". GeoJSON puts the longitude first" if unit == "feature" else ""), off[0])

@@ -23,7 +23,9 @@ class Routed(NamedTuple):
 
 def best_routes(field: Field, design: Design, limited: bool) -> Routed:
     """If `limited`, within the ranges, except for a sender who must be reached and cannot be."""
-    crowd, reach, served = field.crowd, None, np.ones(len(field.crowd.points), bool)
+    crowd = field.crowd
+    reach = None
+    served = np.ones(len(field.crowd.points), bool)
     if limited and field.site.has_ranges:
         access, backhaul = _needed(field, design)
         within = access <= field.ranges[0]
@@ -50,7 +52,8 @@ def finished_plan(field: Field, solution: Solution, k_means_cost: float) -> Plan
         design.get("altitudes", np.zeros(site.relays)),
         [site.ceiling * bool(site.air_to_ground)] * len(site.fixed_relays),
     )
-    relays, users = np.s_[: site.all_relays], np.s_[site.all_relays + len(site.bases) :]
+    relays = np.s_[: site.all_relays]
+    users = np.s_[site.all_relays + len(site.bases) :]
     parts = (
         site,
         np.vstack([placed, site.fixed_relays]),
@@ -60,13 +63,9 @@ def finished_plan(field: Field, solution: Solution, k_means_cost: float) -> Plan
     )
 
     breaches = Routes(*parts).breaches()
-    status = (
-        f"infeasible: {', '.join(breaches)}"
-        if breaches
-        else "solved"
-        if np.isfinite(routed.cost)
-        else "no finite cost"
-    )
+    status = "solved" if np.isfinite(routed.cost) else "no finite cost"
+    if breaches:
+        status = f"infeasible: {', '.join(breaches)}"
     paths = solution.history.design
     solution = replace(
         solution,

@@ -107,7 +107,8 @@ def resume_plans(
             f"{run} is a run of a Problem, which must be given again, as in envpg resume RUN FILE.py:NAME"
         )
     try:
-        site, options = _site(job["site"], run), {name: job[name] for name in ("method", "steps", "seed")}
+        site = _site(job["site"], run)
+        options = {name: job[name] for name in ("method", "steps", "seed")}
         counts, inputs = job["counts"], list(map(Path, job["inputs"]))
     except DAMAGE as error:
         raise InputError(

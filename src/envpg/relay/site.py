@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from envpg.errors import InputError
+from envpg.errors import SettingError
 from envpg.limits import is_whole
 from envpg.relay.air import TERRAINS
-from envpg.relay.frame import WIDEST_RADIUS, Flat, Frame, Globe, arcs
+from envpg.relay.doubts import check_geography, doubts_about
+from envpg.relay.frame import Flat, Frame, Globe
 from envpg.relay.users import Users, off_the_globe
 
 MAX_RELAYS, MAX_BASES = 200, 100
@@ -21,16 +22,6 @@ MAX_EXPONENT = 8
 # Learners square costs in float32.
 COSTS = 1e-14, 1e16
 LOWEST_ALTITUDE = 10.0  # m
-# A base this many times as far from every user as they are spread is probably a slip.
-FAR = 10
-
-
-class SettingError(InputError):
-    """A fault in one setting, which the command line names by its option."""
-
-    def __init__(self, name: str, fault: str) -> None:
-        super().__init__(f"{name} {fault}")
-        self.name, self.fault = name, fault
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +56,7 @@ class Site:
         self._check_counts()
         self._check_numbers()
         if self.users.geographic:
-            self._check_geography()
+            check_geography(self)
         if (span := self.span) and not self.air_to_ground and not COSTS[0] <= span**self.exponent <= COSTS[1]:
             least, most = np.power(COSTS, 1 / self.exponent)
             raise SettingError(
@@ -133,38 +124,7 @@ class Site:
     @cached_property
     def doubts(self) -> list[str]:
         """What is allowed, but probably not meant."""
-        doubts = []
-        for base in self.bases:
-            if remote := self._remoteness(base):
-                doubts.append(
-                    f"The base {_shown(base)} {remote}: {self._likely_slip(base) or 'check its position'}"
-                )
-        if self.air_to_ground and not self.users.geographic and self.span * self.metres < self.ceiling / 2:
-            doubts.append(
-                f"The site is only {self.span * self.metres:.3g} m wide: set "
-                "--unit-metres if x and y are not metres"
-            )
-        if self.no_fly is not None and not self._has_zones_near():
-            doubts.append(
-                "No no-fly zone is near the site: give zones in the users' "
-                "coordinates, with x or longitude first"
-            )
-        looks_like_degrees = (
-            not self.users.geographic and abs(self.users.positions).max() <= 180 and self.span > 0
-        )
-        if looks_like_degrees and any(doubt.startswith("The base") for doubt in doubts):
-            doubts.append(
-                "If x and y are degrees, give --lon-column x --lat-column y, and the base as LAT,LON"
-            )
-        return doubts
-
-    def _has_zones_near(self) -> bool:
-        import shapely
-
-        reach = 3 * (self.span or 1)
-        return self.frame.shapes_in_plane(self.no_fly, reach).intersects(
-            shapely.box(-reach, -reach, reach, reach)
-        )
+        return list(doubts_about(self))
 
     def _counted(self, users: np.ndarray, *others: np.ndarray) -> np.ndarray:
         """A user without weight matters only where it must be in range."""
@@ -223,57 +183,3 @@ class Site:
             )
         if self.partial and self.access_range is None:
             raise SettingError("partial", "leaves out users beyond the access range, so give that too")
-
-    def _check_geography(self) -> None:
-        for name, places in (("base", self.bases), ("fixed", self.fixed_relays)):
-            for place in places:
-                if (remote := self._remoteness(place)) and (slip := self._likely_slip(place)):
-                    raise SettingError(name, f"{_shown(place)} {remote}: {slip}")
-                if (nearest := self._gaps(place).min()) > WIDEST_RADIUS:
-                    raise SettingError(
-                        name,
-                        f"{_shown(place)} is {nearest:,.0f} km from the nearest user: check that it "
-                        "is LAT,LON, and that the file's columns are not swapped",
-                    )
-        everything = np.vstack([self.users.positions, self.bases, self.fixed_relays])
-        if (radius := arcs(everything, self.frame.centre).max()) > WIDEST_RADIUS:
-            gaps = arcs(self.users.positions, self.bases[0])
-            raise InputError(
-                f"The region is about {2 * radius:,.0f} km wide, and past "
-                f"{2 * WIDEST_RADIUS:,.0f} km one projection "
-                "would distort lengths by about 0.5% or more: plan it in parts. "
-                "If that is a surprise, check "
-                f"{self.users.ids[gaps.argmax()]!r} at "
-                f"{_shown(self.users.positions[gaps.argmax()])} for a swap or a lost sign"
-            )
-
-    def _gaps(self, place: np.ndarray) -> np.ndarray:
-        positions = self.users.positions
-        return arcs(positions, place) if self.users.geographic else np.linalg.norm(positions - place, axis=1)
-
-    def _remoteness(self, place: np.ndarray) -> str | None:
-        nearest, spread = self._gaps(place).min(), self._gaps(self.users.positions[0]).max()
-        if self.users.geographic:
-            remote = nearest > min(max(FAR * spread, 100), max(spread, 300))
-        else:
-            remote = spread > 0 and nearest > FAR * spread
-        return f"is {nearest:,.4g}{' km' * self.users.geographic} from the nearest user" if remote else None
-
-    def _likely_slip(self, place: np.ndarray) -> str | None:
-        first, second = ("latitude", "longitude") if self.users.geographic else "xy"
-        slips = {
-            f"{first} and {second} are probably swapped, here or in the file": place[::-1],
-            f"the {first} probably has the wrong sign": place * (-1, 1),
-            f"the {second} probably has the wrong sign": place * (1, -1),
-        }
-        gaps = {cause: self._gaps(mended).min() for cause, mended in slips.items()}
-        cause = min(gaps, key=gaps.__getitem__)
-        return (
-            f"{cause}, as {_shown(slips[cause])} is near them"
-            if FAR * gaps[cause] < self._gaps(place).min()
-            else None
-        )
-
-
-def _shown(place: np.ndarray) -> str:
-    return ",".join(f"{number:.10g}" for number in place)

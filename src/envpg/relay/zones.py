@@ -36,10 +36,8 @@ class Zones:
     def _seen(self) -> Any:
         shape, tolerance = self.shape, self.clearance
         while shapely.get_num_coordinates(shape) > MOST_EDGES:
-            shape, tolerance = (
-                self.shape.buffer(2 * tolerance, quad_segs=2).simplify(tolerance),
-                2 * tolerance,
-            )
+            shape = self.shape.buffer(2 * tolerance, quad_segs=2).simplify(tolerance)
+            tolerance = 2 * tolerance
         return shape
 
     @cached_property
@@ -66,10 +64,8 @@ class Zones:
 
 def signed_distances(places: Array, edges: np.ndarray) -> Array:
     """From each place to the nearest edge; negative inside a zone, and so positive in one of its holes."""
-    (x, y), (run, rise) = (
-        (places[:, axis, None] - edges[:, 0, axis] for axis in (0, 1)),
-        (edges[:, 1] - edges[:, 0]).T,
-    )
+    x, y = (places[:, axis, None] - edges[:, 0, axis] for axis in (0, 1))
+    run, rise = (edges[:, 1] - edges[:, 0]).T
     along = ((x * run + y * rise) / np.maximum(run**2 + rise**2, 1e-30)).clip(0, 1)
     nearest = power(((x - along * run) ** 2 + (y - along * rise) ** 2).min(axis=1), 0.5)
     straddles = (places[:, 1:] < edges[:, 0, 1]) != (places[:, 1:] < edges[:, 1, 1])

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
+from envpg.core.layout import entries
 from envpg.report.figures import MOST_PARAMETERS, panels
 from envpg.runs.history import History
 
@@ -56,9 +57,9 @@ def _png(title: str, path: Path | None) -> Picture | None:
 
 def _design_rows(result: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for name, value in result["design"].items():
-        values, slopes = np.array(value, object), np.array(result.get("gradient", {}).get(name), object)
-        for index in np.ndindex(values.shape):
-            label = f"{name}{list(index) or ''}"
+        values = np.array(value, object)
+        slopes = np.array(result.get("gradient", {}).get(name), object)
+        for label, index in entries(name, values.shape):
             slope = slopes[index] if slopes.shape == values.shape else None
             yield {
                 "name": label,

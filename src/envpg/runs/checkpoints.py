@@ -30,7 +30,9 @@ class Checkpoints:
         """`state` and `design` are examples, which give the saved arrays their structure."""
         self.folder, self.fingerprint = folder, fingerprint
         self.runner: Any = jax.tree.structure(Runner(state, np.zeros(0), 0.0, 0.0))
-        self.names, self.due, self.warned = list(design), time.monotonic() + INTERVAL, False
+        self.names = list(design)
+        self.due = time.monotonic() + INTERVAL
+        self.warned = False
 
     def latest(self) -> Progress | None:
         for path in self._paths()[::-1]:
@@ -51,10 +53,13 @@ class Checkpoints:
             )
         return None
 
-    def save(self, progress: Progress, now: bool = False) -> None:
-        """If one is due. A failure must not end a long run, which may yet finish."""
-        if (began := time.monotonic()) < self.due and not now:
-            return
+    def save_if_due(self, progress: Progress) -> None:
+        if time.monotonic() >= self.due:
+            self.save(progress)
+
+    def save(self, progress: Progress) -> None:
+        """A failure must not end a long run, which may yet finish."""
+        began = time.monotonic()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with replacing(self.folder / f"state-{progress.standings.heats_run:06}.npz") as file:

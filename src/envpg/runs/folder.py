@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -58,6 +58,13 @@ def claimed(
         raise
     finally:
         shutil.rmtree(former, ignore_errors=True)
+
+
+def claimed_for_solve(
+    folder: Path, force: bool, method: Any, steps: int | None, seed: int, starts: int | None = None
+) -> AbstractContextManager[None]:
+    job = {"command": "solve", "method": method, "steps": steps, "seed": seed, "starts": starts}
+    return claimed(folder, SOLUTION_FILES, force, lambda draft: write_json(draft / JOB, job))
 
 
 def read_job(folder: Path) -> dict[str, Any] | None:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from envpg.core.layout import entries
+
 if TYPE_CHECKING:
     import pandas
 
@@ -64,9 +66,8 @@ class History:
 
         columns = self._columns()
         for name, path in self.design.items():
-            for index in np.ndindex(path.shape[1:]):
-                label = f"{name}{list(index) or ''}"
-                columns[f"design/{label}" if label in columns else label] = path[:, *index]
+            for label, index in entries(name, path.shape[1:]):
+                columns[f"design/{label}" if label in columns else label] = np.moveaxis(path, 0, -1)[index]
         return pandas.DataFrame(columns)
 
     def _columns(self) -> dict[str, np.ndarray]:

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from envpg.core.constraints import ROUNDING
+from envpg.core.constraints import ALLOWED_EXCESS
 
 # Rounds aim this share inside each bound, so that they come to rest on its right side.
-MARGIN = 2e-8
+AIM = 2e-8
 # They end when easing the constraints to their bounds would gain less than this share of the cost.
 SLACK = 2e-7
 FIRST_STIFFNESS, STIFFENING, LAST_STIFFNESS = 10.0, 10.0, 1e13  # in units of the cost's size
@@ -35,7 +35,7 @@ class Lagrangian(NamedTuple):
 
     def reaches(self, excess: Any) -> Any:
         """The prices before they are cut off at zero."""
-        return self.multipliers + self.stiffness * (excess + MARGIN)
+        return self.multipliers + self.stiffness * (excess + AIM)
 
     def prices(self, excess: Any) -> Any:
         return self.reaches(excess).clip(0)
@@ -47,19 +47,15 @@ class Lagrangian(NamedTuple):
     def is_over(self, excess: Array) -> Array:
         """Whether a round that rests here meets the constraints at no needless cost, or never will."""
         tight = self.prices(excess) @ (-excess).clip(0) <= SLACK * self.size
-        return (self.size > 0) & (
-            (excess <= ROUNDING).all() & tight | (self.stiffness > LAST_STIFFNESS * self.size)
-        )
+        hopeless = self.stiffness > LAST_STIFFNESS * self.size
+        return (self.size > 0) & ((excess <= ALLOWED_EXCESS).all() & tight | hopeless)
 
     def next_round(self, excess: Array, size: Array, rested: Array) -> "Lagrangian":
         """`size` is that of the cost, and counts only the first time."""
-        gap, size = (
-            abs(self._counted(excess)).max(),
-            jnp.where(self.size > 0, self.size, jnp.where(size > 0, size, 1.0)),
-        )
-        stiffness = self.stiffness * jnp.where(
-            gap > PROGRESS * self.gap, jnp.where(rested, STIFFENING, 2.0), 1.0
-        )
+        gap = abs(self._counted(excess)).max()
+        size = jnp.where(self.size > 0, self.size, jnp.where(size > 0, size, 1.0))
+        factor = jnp.where(rested, STIFFENING, 2.0)
+        stiffness = self.stiffness * jnp.where(gap > PROGRESS * self.gap, factor, 1.0)
         return Lagrangian(
             self.prices(excess),
             jnp.maximum(stiffness, FIRST_STIFFNESS * size),
@@ -70,5 +66,5 @@ class Lagrangian(NamedTuple):
     def _counted(self, excess: Array) -> Array:
         """The excess, down to where its price is zero."""
         return jnp.maximum(
-            excess + MARGIN, -self.multipliers / jnp.where(self.stiffness > 0, self.stiffness, 1.0)
+            excess + AIM, -self.multipliers / jnp.where(self.stiffness > 0, self.stiffness, 1.0)
         )

@@ -4,7 +4,7 @@ A step is kept when it lowers the cost enough, and teaches curvature when the sl
 weak Wolfe conditions, with which BFGS also follows the kinks that an optimal policy leaves in the cost.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,27 +17,19 @@ SUFFICIENT_DECREASE, SUFFICIENT_FLATTENING = 1e-4, 0.9
 
 
 class Descent(NamedTuple):
-    point: Array  # the best so far, with its cost and gradient
-    cost: Array
-    gradient: Array
-    inverse_hessian: Array  # zero until the first curvature is seen
-    trial: Array  # where to evaluate next
-    done: Array
-    first_step: Array
+    point: Any  # the best so far, with its cost and gradient
+    cost: Any
+    gradient: Any
+    inverse_hessian: Any  # zero until the first curvature is seen
+    trial: Any  # where to evaluate next
+    done: Any
+    first_step: Any
 
 
 def begin(point: np.ndarray, first_step: float) -> Descent:
     zeros = np.zeros_like(point)
-    fields = (
-        point,
-        np.array(np.inf),
-        zeros,
-        np.outer(zeros, zeros),
-        point,
-        np.array(False),
-        np.array(first_step),
-    )
-    return Descent(*fields)  # type: ignore[arg-type]
+    curvature = np.outer(zeros, zeros)
+    return Descent(point, np.array(np.inf), zeros, curvature, point, np.array(False), np.array(first_step))
 
 
 def again(descent: Descent) -> Descent:
@@ -71,9 +63,8 @@ def update(
 
     new = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), advanced, retreated)
     step = new.trial - new.point
-    worthwhile = (abs(step).max(initial=0) > SMALLEST_STEP) & (
-        -new.gradient @ step > resolution * abs(new.cost)
-    )
+    is_long = abs(step).max(initial=0) > SMALLEST_STEP
+    worthwhile = is_long & (-new.gradient @ step > resolution * abs(new.cost))
     return new._replace(done=~worthwhile), accepted
 
 
@@ -94,7 +85,6 @@ def _projected_step(
     newton = inverse_hessian @ downhill * free
     newton = (point + newton / jnp.maximum(1, abs(newton).max(initial=0) / reach)).clip(0, extent)
     # Before any curvature is known, or where the box bends the step uphill.
-    steepest = (point + reach * downhill / jnp.where(downhill.any(), abs(downhill).max(initial=0), 1)).clip(
-        0, extent
-    )
+    direction = downhill / jnp.where(downhill.any(), abs(downhill).max(initial=0), 1)
+    steepest = (point + reach * direction).clip(0, extent)
     return jnp.where((newton - point) @ gradient < 0, newton, steepest)

@@ -102,8 +102,10 @@ class Race(NamedTuple):
 
     def run_heat(self, standings: Standings) -> Standings:
         heat = self.method.heats[standings.heats_run]
-        rng, tried = np.random.default_rng([self.seed, standings.heats_run]), set(standings.tried)
-        states, steps = self._newcomers(heat, standings.leaders, tried, rng), standings.steps
+        rng = np.random.default_rng([self.seed, standings.heats_run])
+        tried = set(standings.tried)
+        states = self._newcomers(heat, standings.leaders, tried, rng)
+        steps = standings.steps
         fallback = standings.fallback
         for number, leg in enumerate(heat.legs, start=1):
             if number == len(heat.legs):
@@ -147,9 +149,8 @@ class Race(NamedTuple):
         space = self.region.space
         while gap := self.region.shortfall(space.to_unit(numbers)):
             near = islice(moves.neighbours(space, numbers, rng), 20 + 4 * space.size)
-            if (
-                better := next((x for x in near if self.region.shortfall(space.to_unit(x)) < gap), None)
-            ) is None:
+            better = next((x for x in near if self.region.shortfall(space.to_unit(x)) < gap), None)
+            if better is None:
                 break
             numbers = better
         return numbers

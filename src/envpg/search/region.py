@@ -1,89 +1,68 @@
 """The designs that meet a problem's constraints on the design, in float64 whatever the method."""
 
+from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array
 
-from envpg.core.constraints import ROUNDING, Limits
+from envpg.core.compiling import compiled
+from envpg.core.constraints import ALLOWED_EXCESS, Limits
 from envpg.core.parameters import Floats
 from envpg.core.problem import Problem
-from envpg.core.space import DesignSpace
 
 # The nearest design lies this far inside each bound, which float32 will not undo.
-MARGIN = 1e-6
+INSIDE = 1e-6
+
+_values, _excess, _slopes = map(compiled, (Limits.design_values, Limits.design_excess, Limits.design_slopes))
 
 
 class Region:
     def __init__(self, problem: Problem) -> None:
         with jax.enable_x64(True):
-            self.space, self.limits = problem.space, problem.prepared_limits(problem.example_design())
+            self.space = problem.space
+            self.limits = problem.prepared_limits(problem.example_design())
 
     def values(self, numbers: Floats) -> Floats:
         """The quantities that are bounded."""
-        if not self.limits.functions:
-            return np.zeros(0)
-        with jax.enable_x64(True):
-            return np.asarray(_values(self.limits, self.space, numbers))
+        return self._ask(_values, numbers)
 
     def excess(self, unit: Floats) -> Floats:
-        first = self.limits.expected
-        return (self.values(self.space.numbers(unit)) - self.limits.bounds[first:]) * self.limits.factors[
-            first:
-        ]
+        return self._ask(_excess, self.space.numbers(unit))
 
     def holds(self, unit: Floats) -> bool:
-        return bool((self.excess(unit) <= ROUNDING).all())
+        return bool((self.excess(unit) <= ALLOWED_EXCESS).all())
 
     def shortfall(self, unit: Floats) -> float:
         """0 if some design with these discrete values could be found that meets them, and else the excess."""
-        return (
-            0.0
-            if self.holds(self.nearest(unit))
-            else float(np.nan_to_num(self.excess(unit), nan=1e30).clip(0).sum())
-        )
+        if self.holds(self.nearest(unit)):
+            return 0.0
+        return float(np.nan_to_num(self.excess(unit), nan=1e30).clip(0).sum())
 
     def nearest(self, unit: Floats) -> Floats:
         """The nearest design that meets them by moving `Real` parameters, or this one if none was found."""
-        smooth = self.space.smooth
-        if self.holds(unit) or not smooth.any():
+        if self.holds(unit) or not self.space.smooth.any():
             return unit
+        # A bound on discrete values has no room for a margin, and nor have two bounds that make an equality.
+        tries = (self._projected(unit, margins) for margins in (INSIDE * self._slopes(unit).any(axis=1), 0.0))
+        return next(filter(self.holds, tries), unit)
+
+    def _projected(self, unit: Floats, margins: Any) -> Floats:
         from scipy.optimize import minimize
 
-        def slopes(point: Floats) -> Floats:
-            with jax.enable_x64(True):
-                return (
-                    np.nan_to_num(_slopes(self.limits, self.space, self.space.numbers(point)))
-                    * self.space.scale
-                    * smooth
-                )
+        def distance(point: Floats) -> tuple[float, Floats]:
+            return ((point - unit) ** 2).sum() / 2, point - unit
 
-        def solved(margins: Any) -> Floats:
-            return minimize(
-                lambda point: (((point - unit) ** 2).sum() / 2, point - unit),
-                unit,
-                jac=True,
-                method="SLSQP",
-                bounds=np.where(smooth, [0 * unit, self.space.extent], unit).T,
-                constraints={
-                    "type": "ineq",
-                    "fun": lambda x: -self.excess(x) - margins,
-                    "jac": lambda x: -slopes(x),
-                },
-                tol=1e-12,
-            ).x.clip(0, self.space.extent)
+        box = np.where(self.space.smooth, [0 * unit, self.space.extent], unit).T
+        room = {"type": "ineq", "fun": lambda x: -self.excess(x) - margins, "jac": lambda x: -self._slopes(x)}
+        found = minimize(distance, unit, jac=True, method="SLSQP", bounds=box, constraints=room, tol=1e-12)
+        return found.x.clip(0, self.space.extent)
 
-        # A bound on discrete values has no room for a margin, and nor have two bounds that make an equality.
-        return next(filter(self.holds, map(solved, (MARGIN * slopes(unit).any(axis=1), 0.0))), unit)
+    def _slopes(self, unit: Floats) -> Floats:
+        return self._ask(_slopes, self.space.numbers(unit))
 
-
-@eqx.filter_jit
-def _values(limits: Limits, space: DesignSpace, numbers: Any) -> Array:
-    return limits.design_values(space.decode(numbers))
-
-
-@eqx.filter_jit
-def _slopes(limits: Limits, space: DesignSpace, numbers: Any) -> Array:
-    return jax.jacfwd(lambda numbers: limits.design_excess(space.decode(numbers)))(numbers)
+    def _ask(self, question: Callable[..., Any], numbers: Floats) -> Floats:
+        if not self.limits.functions:
+            return np.zeros(0)
+        with jax.enable_x64(True):
+            return np.asarray(question(self.limits, self.space, numbers))

@@ -62,11 +62,11 @@ def read_sheet(file: TextIO, find_header: Callable[[list[str]], Header]) -> Shee
     next(rows)  # The header itself, which may span several lines.
     lines, labels = [], []
     columns: dict[str, list[str]] = {name: [] for name in header.numeric}
-    targets, label = [(columns[name], index) for name, index in header.numeric.items()], header.label or 0
+    targets = [(columns[name], index) for name, index in header.numeric.items()]
+    label = header.label or 0
     for line, cells in _aligned(rows, header):
-        if total := _TOTAL.fullmatch(cells[label] or next(filter(None, cells))) or (
-            label and _TOTAL.fullmatch(cells[0])
-        ):
+        first = cells[label] or next(filter(None, cells))
+        if total := _TOTAL.fullmatch(first) or (label and _TOTAL.fullmatch(cells[0])):
             raise TableError(f"{quote(total[0])} marks a totals row: delete it, or rename it", line)
         lines.append(line)
         labels.append("" if header.label is None else cells[label].strip())

@@ -1,0 +1,128 @@
+"""The best policy at one design of a known model, and its gradient. Answers are float64, in NumPy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from envpg.core.compiling import compiled
+from envpg.core.parameters import Floats, describe
+from envpg.core.policy import TablePolicy
+from envpg.core.problem import Problem
+from envpg.core.space import Design
+from envpg.errors import InputError, SolveError
+from envpg.exact.chain import as_chances
+from envpg.exact.known import TOLERANCE, KnownProblem
+from envpg.exact.method import Exact, ExactSearch
+from envpg.exact.policy_iteration import Regulariser, Softness
+from envpg.exact.theorem import Question, analyse
+from envpg.exact.trouble import answered
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """The optimal policy at one design. Under `FiniteHorizon` each array has a first axis of time."""
+
+    cost: float
+    error_bound: float  # on the cost and, when discounted, on every value
+    values: Floats  # [state]; under `AverageCost`, the differential values
+    _choices: np.ndarray = field(repr=False)
+    _more: Callable[[], tuple] = field(repr=False)
+
+    @property
+    def greedy(self) -> TablePolicy:
+        """The likeliest action in each state."""
+        actions = self._choices if self._choices.dtype.kind == "i" else self._choices.argmax(axis=-1)
+        return TablePolicy(actions.astype(int), timed=actions.ndim == 2)
+
+    @property
+    def policy(self) -> Floats:
+        """Probabilities [state, action]; zero at terminal states."""
+        return self._rest[0]
+
+    @property
+    def occupancy(self) -> Floats:
+        """[state]: the discounted number of visits or, under `AverageCost`, the share of the time."""
+        return self._rest[1]
+
+    @cached_property
+    def _rest(self) -> tuple:
+        # On a large model the occupancy takes as long again, so it waits until it is asked for.
+        with jax.enable_x64(True):
+            return tuple(map(np.array, self._more()))
+
+
+def value_and_grad(
+    problem: Problem, numbers: Floats, temperature: float, regulariser: Regulariser, tolerance: float
+) -> tuple[float, float, Floats]:
+    """The cost, its error bound and the gradient."""
+    with jax.enable_x64(True):
+        known, question = _best(problem, numbers, temperature, regulariser, tolerance)
+        answer = answered(_cost_and_gradient, known, question)
+    return float(answer[0]), float(answer[1]), answer[2:]
+
+
+def optimal_policy(
+    problem: Problem,
+    design: Design,
+    *,
+    temperature: float = 0.0,
+    regulariser: Regulariser = "kl",
+    tolerance: float = TOLERANCE,
+) -> Optimum:
+    """The optimal policy at `design`, with its cost, values and occupancy. Soft if `temperature` > 0.
+
+    On a large model, `tolerance` is the error allowed, as a share of the cost.
+    """
+    with jax.enable_x64(True):
+        known, question = _best(problem, problem.checked(design), temperature, regulariser, tolerance)
+        cost, error, values, choices = answered(_optimum, known, question)
+    following = question._replace(policy=choices)
+    return Optimum(
+        float(cost), float(error), np.array(values), choices, lambda: answered(_visits, known, following)[1:]
+    )
+
+
+def _best(
+    problem: Problem, numbers: Floats, temperature: float, regulariser: Regulariser, tolerance: float
+) -> tuple[KnownProblem, Question]:
+    """The question whose answer is the best policy among those that meet the bounds on expected costs."""
+    softness = Softness.of(temperature, regulariser)
+    if not (constraints := problem.expected_constraints):
+        return KnownProblem.of(problem, tolerance), Question(numbers, softness)
+    if temperature:
+        raise InputError("A temperature cannot be combined with a constraint on an expected cost")
+    method = ExactSearch(Exact(tolerance=tolerance), replace(problem, constraints=constraints))
+    runner = method.run(method.start(problem.space.to_unit(numbers), 0), 400, 0, held=True)
+    policy, _ = method.answer(runner)
+    if not runner.feasible:
+        worst = list(constraints)[runner.state.best.excess.argmax()]
+        raise SolveError(
+            f"At {describe(problem.space.layout.design(numbers))}, no policy meets the constraint {worst!r}"
+        )
+    table = policy.table.astype(np.int32 if isinstance(policy, TablePolicy) else float)
+    return method.known, Question(numbers, policy=table, prices=runner.prices)
+
+
+@compiled
+def _cost_and_gradient(known: KnownProblem, question: Question) -> Array:
+    analysis = analyse(known, question)
+    # One array, since on a small model fetching a result takes as long as computing it.
+    return jnp.concatenate([analysis.cost[None], analysis.error[None], analysis.gradient])
+
+
+@compiled
+def _optimum(known: KnownProblem, question: Question) -> tuple[Array, ...]:
+    analysis = analyse(known, question)
+    return analysis.rough_cost, analysis.error, analysis.values, analysis.policy
+
+
+@compiled
+def _visits(known: KnownProblem, question: Question) -> tuple[Array, ...]:
+    analysis = analyse(known, question)
+    valid, terminal = known.masks(question.numbers)
+    return analysis.cost, as_chances(analysis.policy, valid) * ~terminal[:, None], analysis.occupancy
