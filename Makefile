@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test bench
 
 demo: .venv/.installed
 	$(BIN)/envpg relay examples/users271.csv --base 4,7 --relays 5 --method learn --out runs/demo --force
@@ -13,11 +13,14 @@ test: .venv/.installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
 
+bench: .venv/.installed-bench
+	cd benchmarks && ../$(BIN)/python -m survey --only '$(ONLY)' $(if $(LONG),--long)
+
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/.installed-dev: .venv/.installed
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+.venv/.installed-%: .venv/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@

@@ -41,8 +41,6 @@ def client():
         ) as cluster,
         Client(cluster) as client,
     ):
-        folder = jax.config.jax_compilation_cache_dir
-        client.run(lambda: jax.config.update("jax_compilation_cache_dir", folder))
         yield client
 
 
@@ -99,8 +97,7 @@ def test_a_sweep_keeps_its_order_and_its_policies():
     assert learned.policy(9.0) == learned.design["depots"].argmax()
 
 
-def test_local_workers_from_the_command_line(tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", jax.config.jax_compilation_cache_dir)
+def test_local_workers_from_the_command_line(tmp_path, capsys):
     (tmp_path / "mine.py").write_text("from problems import *\nproblem = leaving(4, envpg.UntilTerminal())\n")
     assert main(f"solve {tmp_path}/mine.py:problem --workers 1 --starts 3 --out {tmp_path}/run".split()) == 0
     assert "cost 4 at z=0.5" in capsys.readouterr().out

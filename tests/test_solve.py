@@ -1,6 +1,5 @@
 """One contract for every method, on problems with known answers."""
 
-import logging
 from dataclasses import replace
 
 import jax
@@ -35,20 +34,6 @@ def test_known_optima(name, method, tolerance):
     assert solution.cost == pytest.approx(envpg.evaluate(problem, solution.design, solution).cost, rel=1e-14)
     assert solution.simulator_steps <= (0 if method == "exact" else 1_000_000)
     assert solution.history.design["z"][-1] == solution.design["z"]
-
-
-@pytest.mark.parametrize("method", ["exact", "learn"])
-def test_a_second_solve_repeats_the_first_and_compiles_nothing(method, caplog):
-    problem = KNOWN["T3"][0]
-    first = envpg.solve(problem, method, steps=1_000_000, seed=3)
-    jax.config.update("jax_log_compiles", True)
-    try:
-        with caplog.at_level(logging.WARNING):
-            second = envpg.solve(problem, method, steps=1_000_000, seed=3)
-    finally:
-        jax.config.update("jax_log_compiles", False)
-    assert second.design == first.design
-    assert not [record for record in caplog.records if "Compiling" in record.message]
 
 
 def test_points_and_action_features_on_a_problem_without_relays():

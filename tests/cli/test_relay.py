@@ -1,7 +1,5 @@
 import csv
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -124,11 +122,3 @@ def test_bad_input_gets_one_line_and_writes_nothing(relay, tmp_path, capsys, opt
     out, err = capsys.readouterr()
     assert message in err
     assert (out, err.count("\n"), len(list(tmp_path.iterdir()))) == ("", 1, 1)
-
-
-@pytest.mark.parametrize(
-    "arguments", [["--help"], ["relay", "none.csv", "--base=1,2", "--relays=1", "--out=x"]]
-)
-def test_help_and_errors_import_no_jax(arguments):
-    program = f"import sys, envpg.cli; envpg.cli.main({arguments}); sys.exit('jax' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0

@@ -148,6 +148,33 @@ def test_sample_matches_numpy():
     np.testing.assert_array_equal(read_users(sample).positions, expected, strict=True)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_fast_reader_agrees_with_the_careful_one(read, monkeypatch, seed):
+    def outcome(text):
+        try:
+            found = read(text)
+        except InputError as error:
+            return str(error)
+        return found.positions.tolist(), found.weights.tolist(), found.ids
+
+    rng, odd = (
+        np.random.default_rng(seed),
+        ["", " ", " 7 ", "1_0", "nan", "-1", "Total", "a", "#1", "1,5", "0x1", "\t"],
+    )
+    texts = []
+    for _ in range(100):
+        titles = rng.permutation(["x", "y", *rng.choice(["weight", "id", "note", ""], 2, replace=False)])
+        cells = np.where(rng.random((3, 4)) < 0.1, rng.choice(odd, (3, 4)), rng.random((3, 4)).astype(str))
+        rows = map(rng.choice([",", ";", "\t"]).join, [titles, *cells])
+        texts.append("".join(row + rng.choice(["\n", "\n\n"], p=[0.9, 0.1]) for row in rows))
+    fast = list(map(outcome, texts))
+    monkeypatch.setattr("envpg.sheets.rows._plain_sheet", lambda *_: None)
+    assert fast == list(map(outcome, texts))
+
+
 def test_import_is_light():
-    code = "import sys, envpg.relay.reading; assert not {'jax', 'pandas'} & set(sys.modules)"
+    code = (
+        "import sys, envpg; envpg.relay.read_users, envpg.relay.Site; assert not "
+        "{'jax', 'pandas'} & set(sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
-import jax
 import numpy as np
 import pytest
 from problems import cart, line, repair
@@ -106,8 +105,7 @@ os.fsync, problem = dying, cart()
 """
     )
     command = [sys.executable, "-m", "envpg", "solve", "mine.py:problem", "--steps", "200000", "--out", "run"]
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir}
-    assert subprocess.run(command, cwd=tmp_path, env=environment).returncode == -signal.SIGKILL
+    assert subprocess.run(command, cwd=tmp_path).returncode == -signal.SIGKILL
     assert list((tmp_path / "run" / "checkpoints").glob(".*partial"))
     envpg.resume(tmp_path / "run", cart())
     np.testing.assert_equal(arrays(tmp_path / "run"), whole["learn"])

@@ -106,8 +106,9 @@ class Limits(eqx.Module):
                         "return the quantity, and give its bound as at_most or at_least"
                     )
                 size = function.results.size
-                sizes = np.abs([function(example) for example in examples])
-                scale = scale or np.nan_to_num(sizes, posinf=0).max(initial=0)
+                if not scale:
+                    sizes = np.abs([function(example) for example in examples])
+                    scale = np.nan_to_num(sizes, posinf=0).max(initial=0)
             bounds += [constraint.bound] * size
             factors += [(1 if constraint.at_least is None else -1) / (scale or 1)] * size
         return Limits(tuple(auxiliary), tuple(functions), np.array(bounds, float), np.array(factors, float))

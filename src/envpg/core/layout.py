@@ -1,8 +1,9 @@
 """Where each parameter lies in a flat vector of numbers. Workers import this, so it imports no JAX."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,11 @@ class Layout:
             begin = end
         return Layout(tuple(slots))
 
+    @cached_property
+    def discrete(self) -> np.ndarray:
+        """For each number."""
+        return np.array([slot.discrete for _, slot in self.labels()], bool)
+
     def design(self, numbers: Floats | list[float]) -> dict[str, Any]:
         """A design as users get it: floats, ints, options and new NumPy arrays."""
         design: dict[str, Any] = {}
@@ -61,6 +67,10 @@ class Layout:
         """A name for each number in the flat vector, such as "k[2]"."""
         for slot in self.slots:
             yield from ((label, slot) for label, _ in entries(slot.name, slot.shape))
+
+
+def joined(arrays: Iterable[Any]) -> Floats:
+    return np.concatenate([[], *map(np.ravel, arrays)])
 
 
 def entries(name: str, shape: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...]]]:

@@ -1,6 +1,7 @@
 """The kinds of design parameter."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from numbers import Real as Number
 from typing import Any
 
@@ -48,7 +49,7 @@ class Real:
     def _filled(self, value: ArrayLike) -> Floats:
         return np.broadcast_to(np.array(value, dtype=float), self.shape)
 
-    @property
+    @cached_property
     def scale(self) -> Floats:
         """The length that solvers count as 1."""
         return np.where(self.high > self.low, self.high - self.low, 1.0)
@@ -99,7 +100,7 @@ class Points(Real):
         self.count = int(count)
         self.proposal = proposal
 
-    @property
+    @cached_property
     def scale(self) -> Floats:
         return self._filled((self.high - self.low).max() or 1.0)
 

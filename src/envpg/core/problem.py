@@ -71,7 +71,7 @@ class Problem:
 
     @cached_property
     def space(self) -> DesignSpace:
-        return DesignSpace(self.design)
+        return DesignSpace.of(self.design)
 
     @property
     def expected_constraints(self) -> dict[str, Constraint]:

@@ -5,6 +5,7 @@ A design has three forms: a `unit` point in the cube, its flat `numbers` in the 
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from envpg.core.layout import Layout, Slot
+from envpg.core.layout import Layout, Slot, joined
 from envpg.core.parameters import Floats, Real
 
 Design = Mapping[str, Any]
@@ -26,20 +27,21 @@ class Chosen(eqx.Module):
     options: tuple[str, ...] = eqx.field(static=True)
 
 
-class DesignSpace(eqx.Module):
-    layout: Layout = eqx.field(static=True)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)  # An Equinox module takes longer to bind a method than these take to run.
+class DesignSpace:
+    layout: Layout = field(metadata={"static": True})
     low: Floats
     high: Floats
     scale: Floats
     extent: Any  # The far corner: 1, or less along the short axes of Points and for fixed values.
 
-    def __init__(self, parameters: Mapping[str, Real]) -> None:
-        self.layout = Layout.of(parameters)
-        self.low, self.high, self.scale = (
-            self.flatten({name: getattr(kind, field) for name, kind in parameters.items()})
-            for field in ("low", "high", "scale")
-        )
-        self.extent = (self.high - self.low) / self.scale
+    @staticmethod
+    def of(parameters: Mapping[str, Real]) -> "DesignSpace":
+        kinds = parameters.values()
+        low, high = joined(kind.low for kind in kinds), joined(kind.high for kind in kinds)
+        scale = joined(kind.scale for kind in kinds)
+        return DesignSpace(Layout.of(parameters), low, high, scale, (high - low) / scale)
 
     @property
     def size(self) -> int:
@@ -47,8 +49,7 @@ class DesignSpace(eqx.Module):
 
     @property
     def discrete(self) -> np.ndarray:
-        slots = self.layout.slots
-        return np.repeat(np.array([s.discrete for s in slots], bool), [s.end - s.begin for s in slots])
+        return self.layout.discrete
 
     @property
     def smooth(self) -> Any:
@@ -56,7 +57,7 @@ class DesignSpace(eqx.Module):
         return (self.extent > 0) & ~self.discrete
 
     def flatten(self, numbers: Mapping[str, Any]) -> Floats:
-        return np.concatenate([[], *(np.ravel(numbers[slot.name]) for slot in self.layout.slots)])
+        return joined(numbers[slot.name] for slot in self.layout.slots)
 
     def unflatten(self, flat: Any) -> dict[str, Any]:
         return {slot.name: slot.of(flat) for slot in self.layout.slots}

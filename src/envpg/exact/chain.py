@@ -20,8 +20,9 @@ from envpg.core.space import Design
 from envpg.exact import direct
 from envpg.exact.sweeps import Goal, Linear, settle
 
-# Up to here a dense solve is the faster; past it no square matrix is ever built.
-DENSE_STATES = 300
+# Up to here tables are solved densely, which is the faster. Other models are for longer, since they cannot
+# be factorised if sweeps stall. Past that no square matrix is ever built.
+DENSE_TABLES, DENSE_STATES = 100, 300
 # A transition less likely than this is not counted as a way to reach anything.
 NEGLIGIBLE = 1e-12
 # Factors are taken at a discount this far below 1, so that a policy with several recurrent classes has some.
@@ -63,7 +64,7 @@ class Chain:
         else:
             self.costs, self.transitions, self.expected = *table, table[1].expected
         self.factorise = factorise and self.transitions is not None
-        if self.size <= DENSE_STATES:
+        if self.size <= (DENSE_TABLES if table else DENSE_STATES):
             self.matrix = matrix = jax.vmap(self.expected, out_axes=-1)(jnp.eye(self.size))
             self.expected = lambda values: (matrix * values).sum(axis=-1)
         # 1 where values are relative, which needs every row to sum to 1.

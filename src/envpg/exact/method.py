@@ -9,7 +9,7 @@ import numpy as np
 from envpg.core.parameters import Floats
 from envpg.core.policy import Table, TablePolicy, table_policy
 from envpg.core.problem import Problem
-from envpg.exact.chain import DENSE_STATES
+from envpg.exact.chain import DENSE_TABLES
 from envpg.exact.descent import Search, descend
 from envpg.exact.known import TOLERANCE, Assessment, Guess, KnownProblem
 from envpg.exact.theorem import Question
@@ -92,7 +92,7 @@ class ExactSearch:
             self.known = known = KnownProblem.of(problem, tolerance).on_device()
             self.cold, self.space = known.cold(), problem.space
             self.heats = settings.heats(problem, known.work())
-            if known.shape(known.inner)[0] <= DENSE_STATES:
+            if known.shape(known.inner)[0] <= DENSE_TABLES:
                 self.known = known._replace(tolerance=0 * known.tolerance)
         self.first_step = FIRST_STEP_OF_POINTS if problem.movable_rows else FIRST_STEP
 

@@ -124,8 +124,8 @@ def flattened(observation: Any, space: spaces.Space) -> list[float]:
 
 
 def _number(what: str, value: Any) -> float:
-    if isinstance(value, float):
-        return value
+    if isinstance(value, (float, int, np.floating)):
+        return float(value)
     if np.size(value) != 1:
         raise BadStep(f"returned {what} of shape {np.shape(value)} in place of one number")
     return float(np.asarray(value).item())

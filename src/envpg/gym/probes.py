@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from envpg.core.findings import PER_EPISODE, Check, Finding, idle_findings
-from envpg.core.layout import Layout, entries
+from envpg.core.layout import Layout, entries, joined
 from envpg.core.objectives import Objective
 from envpg.core.parameters import Real
 from envpg.gym.copy import Blueprint, layers
@@ -48,7 +48,7 @@ class Inspection:
         self.far = self._design(self.numbers[1])
 
     def _design(self, numbers: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        return Layout.of(self.parameters).design(np.concatenate([[], *map(np.ravel, numbers.values())]))
+        return Layout.of(self.parameters).design(joined(numbers.values()))
 
     def run(self, rare_effects: bool) -> Check:
         findings, reason = list(self._misuse()), None

@@ -18,7 +18,8 @@ from envpg.search.annealing import Knobs
 # How many batches the scales of costs and values remember.
 MEMORY = 20
 
-_ADAM = optax.flatten(optax.scale_by_adam(b1=0.8, b2=0.99))
+# Not on flattened parameters: past some 30,000, XLA joins their gradients a hundred times as slowly.
+_ADAM = optax.scale_by_adam(b1=0.8, b2=0.99)
 
 
 class Learning(NamedTuple):

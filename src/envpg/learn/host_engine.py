@@ -104,8 +104,11 @@ class HostEngine(eqx.Module):
         return [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in self.leaves]
 
     def reset(self, where: Array, states: Any, space: DesignSpace, units: Array, keys: PRNGKeyArray) -> Any:
-        rows = self._call(False, 0, states, where, units, jax.random.key_data(keys)[:, 0])
-        return select(where, self._observations(rows), states)
+        def restarted() -> Any:
+            rows = self._call(False, 0, states, where, units, jax.random.key_data(keys)[:, 0])
+            return select(where, self._observations(rows), states)
+
+        return jax.lax.cond(where.any(), restarted, lambda: states)
 
     def step(
         self, where: Array, states: Any, actions: Array, space: DesignSpace, units: Array, keys: PRNGKeyArray

@@ -1,5 +1,6 @@
 """Reading a planner's users, from a table or from GeoJSON."""
 
+from itertools import repeat
 from pathlib import Path
 from typing import TextIO
 
@@ -21,13 +22,13 @@ def read_users(path: str | Path, **columns: str | None) -> Users:
     """
     named = Columns(**columns).checked()
     with opened(path) as file:
-        if Path(path).stat().st_size > MAX_BYTES:
+        if (size := Path(path).stat().st_size) > MAX_BYTES:
             raise TableError(
                 f"larger than {MAX_BYTES // 10**9} GB: drop other columns, or merge nearby users"
             )
         if Path(path).suffix.lower() in (".geojson", ".json"):
             return _checked(geojson.read_points(file, named), "feature")
-        if file.seekable():
+        if file.seekable() and size > 4 * users.MAX_USERS:  # A row takes at least four bytes.
             _refuse_long(file)
         sheet = read_sheet(file, named.header)
         # A few points on a grid often add up by chance, such as the corners of a square.
@@ -41,7 +42,7 @@ def read_users(path: str | Path, **columns: str | None) -> Users:
 def _refuse_long(file: TextIO) -> None:
     """Counting lines takes a fraction of the time that reading them would."""
     blank = f"{SEPARATORS} \n"
-    if sum(1 for line in file if line.lstrip(blank)) > users.MAX_USERS + MAX_HEADER_LINE:
+    if sum(map(bool, map(str.lstrip, file, repeat(blank)))) > users.MAX_USERS + MAX_HEADER_LINE:
         raise TableError(too_many_users())
     file.seek(0)
 

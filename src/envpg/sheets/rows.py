@@ -1,10 +1,11 @@
 """Finding a table's header, and collecting the columns that are wanted below it."""
 
+import gc
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -17,6 +18,7 @@ from envpg.sheets.cells import Row, TableError, filled_rows, parse_numbers, poss
 MAX_HEADER_LINE = 100
 UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
 _TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|average|mean)[\s:]*", re.IGNORECASE)
+_TOTAL_WORD = re.compile(r"(totals?|sum|average|mean)\b")
 
 
 class Header(NamedTuple):
@@ -28,7 +30,7 @@ class Header(NamedTuple):
 
 
 class Sheet(NamedTuple):
-    lines: list[int]
+    lines: Sequence[int]
     numbers: dict[str, NDArray[np.float64]]
     labels: list[str]
 
@@ -36,6 +38,8 @@ class Sheet(NamedTuple):
 @contextmanager
 def opened(path: str | Path) -> Iterator[TextIO]:
     """A UTF-8 file, whose faults are raised as an `InputError` with its name."""
+    collecting = gc.isenabled()
+    gc.disable()  # Looking for cycles among millions of new objects takes longer than reading them.
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             yield file
@@ -47,6 +51,9 @@ def opened(path: str | Path) -> Iterator[TextIO]:
     except OSError as error:
         reason = "it is a folder" if os.path.isdir(path) else error.strerror  # noqa: PTH112 (never raises)
         raise InputError(f"{path}: cannot be read ({reason}): give the path of a readable file") from None
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def plain_name(title: str) -> str:
@@ -58,7 +65,30 @@ def read_sheet(file: TextIO, find_header: Callable[[list[str]], Header]) -> Shee
     """`find_header` is given the first lines."""
     top = list(islice(file, MAX_HEADER_LINE))
     header = find_header(top)
-    rows = filled_rows(chain(top[header.line - 1 :], file), header.separator, header.line)
+    text = [*top[header.line - 1 :], *file]
+    return _plain_sheet(text, header) or _checked_sheet(text, header)
+
+
+def _plain_sheet(text: list[str], header: Header) -> Sheet | None:
+    """NumPy reads a table five times as fast, but only one in which there is nothing to interpret."""
+    whole, wanted = "".join(text[1:]).lower(), header.numeric.values()
+    words = len(wanted) < len(header.titles) and _TOTAL_WORD.search(whole)
+    if '"' in whole or text[0].count('"') % 2 or words or not (header.titles[-1].strip() and whole.strip()):
+        return None
+    kinds = ["f8" if i in wanted else "O" if i == header.label else "U1" for i in range(len(header.titles))]
+    try:
+        rows = np.loadtxt(text[1:], [("", kind) for kind in kinds], None, header.separator, ndmin=1)
+    except (ValueError, TypeError):
+        return None
+    numbers = {name: rows[f"f{index}"].copy() for name, index in header.numeric.items()}
+    if len(rows) < len(text) - 1 or header.label in wanted or not np.isfinite(list(numbers.values())).all():
+        return None
+    labels = [""] * len(rows) if header.label is None else list(map(str.strip, rows[f"f{header.label}"]))
+    return Sheet(range(header.line + 1, header.line + len(text)), numbers, labels)
+
+
+def _checked_sheet(text: list[str], header: Header) -> Sheet:
+    rows = filled_rows(text, header.separator, header.line)
     next(rows)  # The header itself, which may span several lines.
     lines, labels = [], []
     columns: dict[str, list[str]] = {name: [] for name in header.numeric}
