@@ -3,6 +3,12 @@ import os
 import jax
 import pytest
 
+# Compiling is most of the tests' time. JAX 0.10's older code generator takes little more than half as long.
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
+    )
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _private_compilation_cache(tmp_path_factory):

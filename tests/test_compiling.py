@@ -16,8 +16,10 @@ import envpg
 COUNTED = """
 import sys, jax.monitoring, envpg.cli
 events = []
-jax.monitoring.register_event_listener(lambda event, **_: events.append(event.rpartition("/")[2]))
-jax.monitoring.register_event_duration_secs_listener(lambda event, _, **__: events.append(event.rpartition("/")[2]))
+def listen(event, *_, **__):
+    events.append(event.rpartition("/")[2])
+jax.monitoring.register_event_listener(listen)
+jax.monitoring.register_event_duration_secs_listener(listen)
 assert envpg.cli.main(sys.argv[1:]) == 0
 print(events.count("backend_compile_duration") - events.count("cache_hits"))
 """
