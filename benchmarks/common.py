@@ -1,11 +1,12 @@
 """What the benchmarks share. Importing it makes the examples importable."""
 
 import argparse
-import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+
+from loky import cpu_count
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 sys.path.insert(0, str(EXAMPLES))
@@ -26,5 +27,5 @@ def parser(description, seeds):
 
 def side_by_side(function, cases):
     """function(*case) for each case, a process to a core. Not for anything that is timed."""
-    with ProcessPoolExecutor(os.cpu_count(), mp_context=get_context("spawn")) as processes:
+    with ProcessPoolExecutor(cpu_count(), mp_context=get_context("spawn")) as processes:
         yield from processes.map(function, *zip(*cases, strict=True))

@@ -161,11 +161,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["solve", "gradient", "design", "million", "memory"])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--seed", type=int, default=0, help="of the random model")
     options = parser.parse_args()
     if options.what in ("million", "memory"):
         return million() if options.what == "million" else memory()
     for name in options.models:
-        solve(MODELS[name]()) if options.what == "solve" else design(MODELS[name](), options.what == "design")
+        model = random_model(seed=options.seed) if name == "random" else MODELS[name]()
+        solve(model) if options.what == "solve" else design(model, options.what == "design")
     return None
 
 

@@ -6,6 +6,7 @@ python benchmarks/relay_layouts.py
 from dataclasses import replace
 
 import numpy as np
+from common import parser
 from layouts import layout
 
 from envpg.relay import Users, plan_relays
@@ -19,12 +20,14 @@ def moved(site, scale, shift):
     return replace(site, users=users, base=site.base * scale + shift, sharpness=site.sharpness / scale**2)
 
 
-def compare(label, site, scale=1):
-    exact, again, learned = plan_relays(site), plan_relays(site, seed=1), plan_relays(site, "learn")
+def compare(label, site, seed, scale=1):
+    exact, again = plan_relays(site, seed=seed), plan_relays(site, seed=seed + 1)
+    learned = plan_relays(site, "learn", seed=seed)
     gap = 100 * (learned.cost / exact.cost - 1)
     print(
         f"{label}: {len(site.users.ids)} users, {site.relays} relays, kappa {site.reliability}: exact "
-        f"{exact.cost / scale**2:.4f} (seed 1: {again.cost / scale**2:.4f}, {again.solution.seconds:.0f} s), "
+        f"{exact.cost / scale**2:.4f} (next seed: {again.cost / scale**2:.4f}, "
+        f"{again.solution.seconds:.0f} s), "
         f"learn {gap:+.2f}% ({learned.solution.seconds:.0f} s)",
         flush=True,
     )
@@ -32,12 +35,12 @@ def compare(label, site, scale=1):
 
 
 def main():
-    gaps = [compare(f"layout {seed}", layout(seed, relays)) for seed, relays in CASES]
-    print(f"mean gap {np.mean(gaps):.2f}%")
-    site = layout(*CASES[0])
-    compare("layout 0 times 1,000", moved(site, 1000, 0), scale=1000)
-    compare("layout 0 plus a million", moved(site, 1, 1e6))
-    compare("layout 5", layout(5, 1))
+    for seed in parser(__doc__, seeds=1).parse_args().seeds:
+        gaps = [compare(f"layout {number}", layout(number, relays), seed) for number, relays in CASES]
+        print(f"mean gap {np.mean(gaps):.2f}%")
+        site = layout(*CASES[0])
+        compare("layout 0 times 1,000, plus a billion", moved(site, 1000, 1e9), seed, scale=1000)
+        compare("layout 5", layout(5, 1), seed)
 
 
 if __name__ == "__main__":

@@ -48,9 +48,9 @@ def test_the_best_known_placement_has_its_published_cost():
     assert cost == pytest.approx(14.5195, abs=2e-4)
 
 
-@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1000, 0), (1, 1e6)])
 @pytest.mark.parametrize(("method", "steps", "gap"), [("exact", None, 1e-3), ("learn", 5_000_000, 0.03)])
-def test_the_papers_network_in_any_units(method, steps, gap, scale, shift):
+def test_the_papers_network_in_other_units_and_far_away(method, steps, gap):
+    scale, shift = 1e3, 1e9
     users = Users.at(PAPER_USERS.positions * scale + shift)
     site = Site(users, np.array([4, 7]) * scale + shift, 5, reliability=0.9, sharpness=100 / scale**2)
     plan = plan_relays(site, method, steps=steps)

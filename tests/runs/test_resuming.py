@@ -112,6 +112,7 @@ os.fsync, problem = dying, cart()
 
 
 def test_ctrl_c_returns_the_best_so_far_and_can_be_resumed(whole, tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job begins deaf to it.
     problem, options = CASES["learn"]
     stopped = envpg.solve(
         problem, out=tmp_path, callback=at_record(100, lambda: signal.raise_signal(signal.SIGINT)), **options

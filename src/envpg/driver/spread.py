@@ -1,6 +1,5 @@
 """Running the candidates of one leg side by side: on threads here, or on an executor's workers."""
 
-import os
 import pickle
 import threading
 import uuid
@@ -9,6 +8,8 @@ from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
+
+from loky import cpu_count
 
 from envpg.driver.jobs import Brief, job_for
 from envpg.parcels import packed, watched
@@ -28,7 +29,7 @@ def runs_of(local: LocalMethod, brief: Brief, executor: Executor | None) -> Iter
             many = partial(_on_workers, executor, uuid.uuid4().hex, packed(brief))
         elif local.concurrent:
             # Compiled code releases the interpreter, and small programs fill cores best side by side.
-            threads = ThreadPoolExecutor(os.cpu_count())
+            threads = ThreadPoolExecutor(cpu_count())
             stack.callback(threads.shutdown, cancel_futures=True)
             many = partial(_mapped, threads.map, local)
         yield lambda states, effort, seed: (many if len(states) > 1 else here)(states, effort, seed)
