@@ -5,11 +5,12 @@ import pickle
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 
 import jax
 import numpy as np
 import pytest
-from problems import cart, leaving
+from problems import cart, leaving, lottery
 
 import envpg
 
@@ -90,7 +91,7 @@ jax.numpy.cos(np.ones(3))
     subprocess.run(
         [sys.executable, "-c", program], env=environment | {"XDG_CACHE_HOME": tmp_path}, check=True
     )
-    folder = tmp_path / "envpg" / "programs"
+    folder = tmp_path / "envpg"
     assert [len(list(folder.glob(f"*{name}*-cache"))) for name in ("sin", "cos")] == [1, 0]
     assert folder.stat().st_mode & 0o077 == 0
 
@@ -110,6 +111,17 @@ def test_a_search_on_many_threads_compiles_one_program():
     with compiled_names() as names:
         envpg.solve(leaving(4, envpg.FiniteHorizon(11)))
     assert [name for name in names if "lambda" not in name] == ["jit(descend)"]
+
+
+def test_a_float_that_a_custom_derivative_reads_is_never_stale():
+    def rule(factor, inputs, changes):
+        return factor * inputs[0], factor * changes[0]
+
+    times, rate = jax.custom_jvp(lambda factor, x: factor * x, nondiff_argnums=(0,)), [0.0]
+    times.defjvp(rule)
+    problem = replace(lottery(), build_cost=lambda design: rate[0] + times(rate[0], design["z"]))
+    for rate[0] in (2.0, 3.0):
+        assert envpg.value_and_grad(problem, {"z": 0.5})[1]["z"] == pytest.approx(rate[0])
 
 
 def test_a_policy_that_has_been_called_can_be_pickled():

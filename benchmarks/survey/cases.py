@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from alternating import restarts
 from scipy.optimize import linprog, minimize
@@ -101,6 +102,21 @@ def _(size):
     machine = Machine(size)
     peer = partial(minimize, partial(peer_gradient, machine), np.ones(3), jac=True, bounds=[(0, 2)] * 3)
     return solving(machine.problem(), envpg.Exact(starts=1, moves=0)), peer
+
+
+@case("model: many parameters", 200, "parameters")
+def _(size):
+    machine, prices = Machine(50), np.geomspace(0.3, 3, size)
+
+    def tables(design):
+        return envpg.Tables(machine.successors, *machine.arrays(design["x"].mean() * np.ones(3), 1, jnp))
+
+    def build_cost(design):
+        return (prices * design["x"] ** 2).mean()
+
+    design, objective = {"x": envpg.Real(0, 2, size)}, OBJECTIVES["discounted"]
+    problem = envpg.Problem(design, envpg.TabularModel(tables), objective, build_cost)
+    return solving(problem, envpg.Exact(starts=2, moves=0))
 
 
 @case("model: optimal_policy", 2_000, "states", "QuantEcon")

@@ -100,3 +100,14 @@ def test_a_long_corridor_is_solved_without_a_dense_matrix():
     problem = envpg.Problem({"z": envpg.Real(0.1, 1)}, envpg.TabularModel(tables), envpg.UntilTerminal())
     cost, gradient = envpg.value_and_grad(problem, {"z": 0.5})
     assert (cost, gradient["z"]) == pytest.approx((2 * length, -4 * length), rel=1e-8)
+
+
+def test_hundreds_of_parameters_on_uneven_scales_come_to_rest():
+    prices, targets = np.geomspace(1, 1e3, 500), np.linspace(-0.5, 1.5, 500)
+    tables = envpg.Tables(np.zeros((1, 1, 1), int), np.ones((1, 1, 1)), np.zeros((1, 1)))
+    model = envpg.TabularModel(lambda design: tables)
+    problem = envpg.Problem(
+        {"x": envpg.Real(0, 1, 500)}, model, envpg.Discounted(0.5), lambda d: prices @ (d["x"] - targets) ** 2
+    )
+    solution = envpg.solve(problem, envpg.Exact(starts=1, moves=0))
+    np.testing.assert_allclose(solution.design["x"], targets.clip(0, 1), atol=1e-3)

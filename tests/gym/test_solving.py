@@ -1,4 +1,5 @@
 import os
+import signal
 
 import gymnasium as gym
 import numpy as np
@@ -115,3 +116,21 @@ def test_a_policy_that_ignores_its_observation_is_measured_from_a_reset():
     problem = envpg.Problem({"l": envpg.Real(0.5, 1.5)}, pendulum, envpg.FiniteHorizon(1))
     cost, (low, high), *_ = envpg.evaluate(problem, {"l": 1}, lambda observation: 0.0, steps=20_000)
     assert abs(cost - (np.pi**2 / 3 + 0.1 / 3)) < high - low < 0.1
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="this system has no timer signal")
+def test_a_signal_that_raises_at_any_moment_stops_the_work_cleanly():
+    def ring(*_):
+        raise KeyboardInterrupt
+
+    def evaluate(steps):
+        return envpg.evaluate(problem, {"z": 0.3}, lambda observation: 0, steps=steps)
+
+    problem, former = counter_problem(), signal.signal(signal.SIGALRM, ring)
+    evaluate(30_000)
+    for delay in np.linspace(0.1, 0.2, 20):
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        with pytest.raises(KeyboardInterrupt):
+            evaluate(10**9)
+    assert signal.signal(signal.SIGALRM, former) is ring
+    assert evaluate(30_000).cost == pytest.approx(10, rel=0.01)

@@ -4,7 +4,7 @@ import runpy
 import sys
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -72,13 +72,11 @@ def executor_for(workers: int | None, scheduler: str | None) -> Iterator[Executo
         yield None
 
 
-@contextmanager
-def compiling() -> Iterator[None]:
+def compiling() -> AbstractContextManager[None]:
     """Around a command's work, so that a repeat compiles nothing, not even a single eager operation."""
     from envpg.core.compiling import kept_on_disk
 
-    with kept_on_disk():
-        yield
+    return kept_on_disk()
 
 
 @contextmanager

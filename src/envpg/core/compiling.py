@@ -1,11 +1,10 @@
 """How envpg's large programs are compiled, and where they are kept."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,12 +13,11 @@ from jax.experimental.compilation_cache import compilation_cache
 
 # A program holds up to some thousand memory maps, and Linux ends a process at 65,530.
 KEPT_PROGRAMS = 24
-KEPT_BYTES = 500_000_000  # on disk
+KEPT_FILES, KEPT_BYTES = 2_000, 500_000_000  # on disk
 # On a CPU, XLA hands sums to a library that needs every term written out, which a large table cannot afford.
 _FUSED_SUMS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _ARRAYS = np.ndarray, np.generic, jax.Array
-# Threads that want the same program would else each compile it.
-_LOCK = threading.RLock()
+_LOOKING_UP, _CHANGING_SETTINGS = threading.Lock(), threading.Lock()
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -27,13 +25,13 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
-        arrays = [leaf for leaf in leaves if isinstance(leaf, _ARRAYS)]
-        fixed = tuple(None if isinstance(leaf, _ARRAYS) else leaf for leaf in leaves)
-        types = tuple((array.shape, array.dtype) for array in arrays)
-        scope = jax.enable_x64.value, jax.default_device.value
-        with _LOCK:
-            program = _program(function, structure, fixed, types, scope)
-        return program(*arrays)
+        forms: Any = tuple(
+            _Array(leaf.shape, leaf.dtype) if isinstance(leaf, _ARRAYS) else (type(leaf), leaf)
+            for leaf in leaves
+        )
+        with _LOOKING_UP:
+            program = _program(function, structure, forms, jax.enable_x64.value, jax.default_device.value)
+        return program(*(leaf for leaf in leaves if isinstance(leaf, _ARRAYS)))
 
     return call
 
@@ -43,7 +41,7 @@ def kept_on_disk() -> Iterator[None]:
     """What is compiled within the block is kept for later processes. JAX's settings are then restored."""
     settings: dict[str, Any] = {"jax_persistent_cache_min_compile_time_secs": 0}
     if jax.config.values["jax_compilation_cache_dir"] is None and (folder := _private_folder()):
-        settings |= {"jax_compilation_cache_dir": folder, "jax_compilation_cache_max_size": KEPT_BYTES}
+        settings["jax_compilation_cache_dir"] = folder
     former = {name: jax.config.values[name] for name in settings}
     for name, value in settings.items():
         jax.config.update(name, value)
@@ -56,17 +54,37 @@ def kept_on_disk() -> Iterator[None]:
             compilation_cache.reset_cache()
 
 
-@lru_cache(KEPT_PROGRAMS)
-def _program(function: Callable[..., Any], structure: Any, fixed: tuple, types: tuple, scope: tuple) -> Any:
-    def rebuilt(*arrays: Any) -> Any:
-        rest = iter(arrays)
-        leaves = [next(rest) if leaf is None else leaf for leaf in fixed]
-        return function(*jax.tree.unflatten(structure, leaves))
+class _Array(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: Any
 
-    rebuilt.__name__ = function.__name__
-    lowered = jax.jit(rebuilt).lower(*(jax.ShapeDtypeStruct(*kind) for kind in types))
-    with kept_on_disk():
-        return lowered.compile(_options())
+
+class _Program:
+    """Compiled at its first call. Other threads wait for that, or else each would compile it too."""
+
+    def __init__(self, function: Callable[..., Any], structure: Any, forms: tuple, *scope: Any) -> None:
+        self.function, self.structure, self.forms = function, structure, forms
+        self.lock = threading.Lock()
+        self.executable: Any = None
+
+    def __call__(self, *arrays: Any) -> Any:
+        with self.lock:
+            self.executable = self.executable or self._compiled(arrays)
+        return self.executable(*arrays)
+
+    def _compiled(self, examples: tuple) -> Any:
+        def rebuilt(*arrays: Any) -> Any:
+            rest = iter(arrays)
+            leaves = [next(rest) if isinstance(form, _Array) else form[1] for form in self.forms]
+            return self.function(*jax.tree.unflatten(self.structure, leaves))
+
+        rebuilt.__name__ = self.function.__name__
+        lowered = jax.jit(rebuilt).lower(*(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in examples))
+        with _CHANGING_SETTINGS, kept_on_disk():
+            return lowered.compile(_options())
+
+
+_program = lru_cache(KEPT_PROGRAMS)(_Program)
 
 
 @cache
@@ -78,11 +96,19 @@ def _options() -> dict[str, Any]:
     return _FUSED_SUMS
 
 
+@cache
 def _private_folder() -> str | None:
     """JAX runs what it finds in its cache, so nobody else may write there."""
-    with suppress(OSError):  # Without a cache, a run is only slower.
-        folder = platformdirs.user_cache_path("envpg") / "programs"
+    try:
+        folder = platformdirs.user_cache_path("envpg")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            return str(folder)
-    return None
+        folder.chmod(0o700)
+    except OSError:  # Without a cache, a run is only slower.
+        return None
+    # JAX can bound its cache too, but then it lists every entry at each write.
+    with suppress(OSError):
+        newest_first = sorted(folder.glob("*-cache"), key=lambda path: -path.stat().st_mtime)
+        sizes = np.cumsum([path.stat().st_size for path in newest_first])
+        for path in newest_first[min(KEPT_FILES, int((sizes <= KEPT_BYTES).sum())) :]:
+            path.unlink()
+    return str(folder)

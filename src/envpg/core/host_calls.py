@@ -5,7 +5,10 @@ program is kept. The structures are the first fields of those in xla/ffi/api/c_a
 """
 
 import ctypes
-from collections.abc import Callable
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
@@ -50,13 +53,40 @@ class HostCall:
         return call(*inputs, *jax.tree.leaves(after))
 
     def _handle(self, pointer: Any) -> None:
-        frame = pointer.contents
+        try:  # noqa: SIM105 (`guarded` relies on there being no other frame outside it)
+            self._answer(pointer.contents)
+        except BaseException:  # It is a signal's, which `guarded` has passed on.
+            pass
+
+    def _answer(self, frame: Any) -> None:
         if frame.extension and frame.extension.contents.kind == _METADATA:
             version = frame.extension.contents.metadata.contents.version
             version.major, version.minor = _INTERFACE
-            return
-        inputs = frame.inputs.each[: self.inputs]
-        self.function(*map(_array, (frame.outputs.each[0], *inputs)))
+        else:
+            self.function(*map(_array, (frame.outputs.each[0], *frame.inputs.each[: self.inputs])))
+
+
+@contextmanager
+def guarded(abort: Callable[[BaseException], None]) -> Iterator[None]:
+    """Around code with host calls. What a signal such as Ctrl-C raises goes to `abort`, and never into XLA."""
+    numbers = signal.valid_signals() if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
+
+    def handle(number: Any, frame: Any) -> None:
+        try:
+            handlers[number](number, frame)
+        except BaseException as error:
+            abort(error)
+            if getattr(frame, "f_code", None) is not HostCall._handle.__code__:
+                raise
+
+    try:
+        for number in handlers:
+            signal.signal(number, handle)
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 def _array(pointer: Any) -> np.ndarray:

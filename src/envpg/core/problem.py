@@ -19,7 +19,7 @@ from envpg.core.snapshot import Snapshot
 from envpg.core.space import Design, DesignSpace
 from envpg.errors import InputError, suggestion
 
-# The quasi-Newton step keeps a square matrix of this side for each candidate.
+# The nearest design that meets the constraints is found with a square matrix of this side.
 MAX_PARAMETERS = 2_000
 # Code in JAX is compiled once for each combination of options that are text.
 MAX_TEXT_COMBINATIONS = 64

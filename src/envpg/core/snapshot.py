@@ -11,12 +11,13 @@ import jax
 import numpy as np
 from jax.extend.core import Jaxpr, Literal, Var
 
-from envpg.core.space import Chosen
+from envpg.core.space import Chosen, library_of
 from envpg.errors import InputError, users_line
 
 ALIGNMENT = 64  # bytes
 # These stay in the program, where XLA can simplify them away.
 PLAIN_NUMBERS = 0, 1, -1
+MOST_NUMBERS = 200  # More are the sign of unrolled code, which they would only slow.
 
 
 class Snapshot(eqx.Module):
@@ -24,7 +25,7 @@ class Snapshot(eqx.Module):
 
     JAX caches compiled code by a function's identity, so it would miss a changed global or attribute
     and answer for the old problem. A snapshot is compared by the program itself, and carries the
-    floats and arrays that the function reads as data, so only changed code compiles again.
+    arrays and most floats that the function reads as data, so new values seldom need a new program.
     """
 
     numbers: Any
@@ -48,7 +49,7 @@ class Snapshot(eqx.Module):
         constants = (_aligned(array) if isinstance(array, np.ndarray) else array for array in closed.consts)
         jaxpr, self.numbers = _without_numbers(closed.jaxpr)
         self.data = [*constants, *jax.tree.leaves(arrays)]
-        self.program = _Program(jaxpr, examples, results, jax.tree.leaves(rest))
+        self.program = _Program(jaxpr, examples, results, jax.tree.leaves(rest), self.numbers)
 
     @property
     def arguments(self) -> tuple:
@@ -72,7 +73,8 @@ class Snapshot(eqx.Module):
 
     def __call__(self, *args: Any) -> Any:
         jaxpr: Any = self.program.jaxpr
-        numbers = [x.astype(var.aval.dtype) for x, var in zip(self.numbers, jaxpr.invars, strict=False)]
+        unstacked = library_of(self.numbers).unstack(self.numbers) if self.numbers.size else ()
+        numbers = [x.astype(var.aval.dtype) for x, var in zip(unstacked, jaxpr.invars, strict=False)]
         given = [leaf.position if isinstance(leaf, _Text) else leaf for leaf in jax.tree.leaves(args)]
         outputs = jax.core.eval_jaxpr(jaxpr, [], *numbers, *self.data, *given)
         return jax.tree.unflatten(jax.tree.structure(self.results), outputs)
@@ -110,14 +112,19 @@ def with_text(function: Callable[..., Any], *args: Any) -> Any:
 
 
 class _Program:
-    def __init__(self, jaxpr: Jaxpr, arguments: tuple, results: Any, sources: list[Any]) -> None:
+    def __init__(
+        self, jaxpr: Jaxpr, arguments: tuple, results: Any, sources: list[Any], numbers: Any
+    ) -> None:
         self.jaxpr, self.arguments, self.results = jaxpr, arguments, results
-        # The text omits the code behind callbacks and custom derivatives, so that code's owners count too.
         self.text, self.constants = str(jaxpr), tuple(_inner_constants(jaxpr))
-        hidden = sources if re.search("callback|custom_", self.text) else []
-        objects = [source for source in hidden if not isinstance(source, int | float | str)]
-        self.owners = [getattr(source, "__self__", source) for source in objects]
-        self.key = (self.text, self.constants, jax.tree.structure(results), *map(id, self.owners))
+        self.key: tuple = self.text, self.constants, jax.tree.structure(results)
+        # The text omits the code behind callbacks and custom derivatives, so all that it may read counts too.
+        if re.search("callback|custom_", self.text):
+            self.owners = [getattr(source, "__self__", source) for source in sources]
+            names = (
+                repr(owner) if isinstance(owner, int | float | str) else id(owner) for owner in self.owners
+            )
+            self.key += (numbers.tobytes(), *names)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -148,7 +155,9 @@ def _without_numbers(jaxpr: Jaxpr) -> tuple[Jaxpr, np.ndarray]:
 
     def lifted(atom: Any) -> Any:
         kind = atom.aval
-        if not isinstance(atom, Literal) or kind.shape or kind.dtype.kind != "f" or atom.val in PLAIN_NUMBERS:
+        if not isinstance(atom, Literal) or kind.shape or kind.dtype.kind != "f":
+            return atom
+        if atom.val in PLAIN_NUMBERS or len(numbers) == MOST_NUMBERS:
             return atom
         numbers[variable := Var(kind)] = float(atom.val)
         return variable

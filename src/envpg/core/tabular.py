@@ -1,5 +1,6 @@
 """Models given as tables of outcomes."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from jaxtyping import Array, PRNGKeyArray
 
+from envpg.core.compiling import compiled
 from envpg.core.model import Model
 from envpg.core.sampling import draw
 from envpg.core.simulator import Simulator, Step
@@ -120,7 +122,7 @@ class TabularModel(Model):
 
     def verify(self, design: Design) -> None:
         faults, has_action, bad_start = jax.device_get(_findings(self, design))
-        for fault, where in faults:
+        for fault, where in faults.items():
             for state, action in np.argwhere(where)[:1]:
                 raise InputError(f"state {state}, action {action} {fault}")
         for state in np.flatnonzero(~has_action)[:1]:
@@ -169,10 +171,14 @@ class TabularSimulator(eqx.Module, Simulator):
         return self.model.valid(design)[observation]
 
 
-@eqx.filter_jit
-def _findings(model: TabularModel, design: Design) -> tuple[list[tuple[str, Array]], Array, Array]:
+@compiled
+def _findings(model: TabularModel, design: Design) -> tuple[dict[str, Array], Array, Array]:
     tables = model.at(design)
-    return list(tables.faults().items()), tables.valid.any(axis=-1), tables.bad_start
+    return (
+        OrderedDict(tables.faults()),
+        tables.valid.any(axis=-1),
+        tables.bad_start,
+    )  # JAX sorts a plain dict.
 
 
 def _completed(function: Callable[[Design], Any], design: Design) -> _Arrays:

@@ -138,8 +138,9 @@ def _stop_requests() -> Iterator[threading.Event]:
         return
 
     def request(*_: Any) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
         stop.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
 
     signal.signal(signal.SIGINT, request)
     try:

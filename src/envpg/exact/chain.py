@@ -31,6 +31,10 @@ LEAK = 1e-13
 LONGEST_SEARCH = 5_000
 
 
+def is_dense(model: Model, states: int) -> bool:
+    return states <= (DENSE_STATES if type(model).table is Model.table else DENSE_TABLES)
+
+
 def under(policy: Array, per_action: Array) -> Array:
     """The mean of a quantity [state, action] over each state's choice."""
     if policy.ndim == per_action.ndim:
@@ -64,7 +68,7 @@ class Chain:
         else:
             self.costs, self.transitions, self.expected = *table, table[1].expected
         self.factorise = factorise and self.transitions is not None
-        if self.size <= (DENSE_TABLES if table else DENSE_STATES):
+        if is_dense(model, self.size):
             self.matrix = matrix = jax.vmap(self.expected, out_axes=-1)(jnp.eye(self.size))
             self.expected = lambda values: (matrix * values).sum(axis=-1)
         # 1 where values are relative, which needs every row to sum to 1.

@@ -10,12 +10,12 @@ from jaxtyping import Array
 
 from envpg.core.compiling import compiled
 from envpg.core.constraints import ALLOWED_EXCESS
-from envpg.exact.known import Analysis, Guess, KnownProblem
+from envpg.exact.known import Analysis, Assessment, Guess, KnownProblem
 from envpg.exact.mixing import best_mixture
 from envpg.exact.theorem import Question, analyse
 from envpg.search import quasi_newton
 from envpg.search.lagrangian import Lagrangian
-from envpg.search.quasi_newton import Descent
+from envpg.search.quasi_newton import Descent, either
 
 # A round of the augmented Lagrangian is cut after this many evaluations, and two more for each number.
 ROUND = 15
@@ -58,38 +58,30 @@ class Search(NamedTuple):
         )
 
 
-class Verdict(NamedTuple):
-    """On the best policy at the design that was evaluated last. It saves compiling a second analysis."""
-
-    cost: Any
-    error: Any
-    totals: Any
-    gradient: Any
-    policy: Any
-
-    @staticmethod
-    def blank(known: KnownProblem) -> "Verdict":
-        states, actions = known.shape(known.model)
-        rows = (known.rules.horizon, states) if known.rules.horizon else (states,)
-        policy = jnp.zeros((*rows, actions)) if known.limits.expected else jnp.zeros(rows, jnp.int32)
-        return Verdict(0.0, 0.0, jnp.zeros(known.limits.expected), jnp.zeros(known.space.size), policy)
-
-
 @compiled
-def descend(known: KnownProblem, search: Search, evaluations: Any, moves: Any) -> tuple[Search, Verdict]:
-    """Go on until the search rests, meets trouble or has used its evaluations. `moves` marks what may."""
+def descend(known: KnownProblem, search: Search, evaluations: Any, moves: Any) -> tuple[Search, Assessment]:
+    """Go on until the search rests, meets trouble or has used its evaluations. `moves` marks what may.
 
-    def iterate(state: tuple[Search, Verdict, Array]) -> tuple[Search, Verdict, Array]:
+    Also assesses the last design that was evaluated, so that the answer needs no program of its own.
+    """
+
+    def iterate(state: tuple[Search, Assessment, Array]) -> tuple[Search, Assessment, Array]:
         search, _, left = state
         analysis = _best_policy(known, search)
-        verdict = Verdict(analysis.cost, analysis.error, analysis.totals, analysis.gradient, analysis.policy)
-        return _advanced(known, search, analysis, moves), verdict, left - 1
+        return _advanced(known, search, analysis, moves), Assessment.of(analysis), left - 1
 
-    def unfinished(state: tuple[Search, Verdict, Array]) -> Array:
+    def unfinished(state: tuple[Search, Assessment, Array]) -> Array:
         search, _, left = state
         return ~search.descent.done & ~search.troubled & (left > 0)
 
-    return jax.lax.while_loop(unfinished, iterate, (search, Verdict.blank(known), evaluations))[:2]
+    return jax.lax.while_loop(unfinished, iterate, (search, _blank_assessment(known), evaluations))[:2]
+
+
+def _blank_assessment(known: KnownProblem) -> Assessment:
+    states, actions = known.shape(known.model)
+    rows = (known.rules.horizon, states) if known.rules.horizon else (states,)
+    policy = jnp.zeros((*rows, actions)) if known.limits.expected else jnp.zeros(rows, jnp.int32)
+    return Assessment(0.0, 0.0, jnp.zeros(known.limits.expected), jnp.zeros(known.space.size), policy)
 
 
 def _best_policy(known: KnownProblem, search: Search) -> Analysis:
@@ -113,13 +105,13 @@ def _advanced(known: KnownProblem, search: Search, analysis: Analysis, moves: Ar
 
     gradient = jnp.where(moves, gradient * space.scale, 0.0)
     descent, kept = quasi_newton.update(search.descent, cost, gradient, space.extent, _resolution(known))
-    best = _either(kept, Standing(analysis.cost, excess, analysis.gradient), search.best)
-    guess = _either(jnp.isfinite(analysis.cost), analysis.guess, search.guess)
+    best = either(kept, Standing(analysis.cost, excess, analysis.gradient), search.best)
+    guess = either(jnp.isfinite(analysis.cost), analysis.guess, search.guess)
     onward = search._replace(descent=descent, best=best, guess=guess, age=search.age + 1)
     if limits.size:
         onward = _with_rounds(onward)
     troubled = analysis.stalled | analysis.faulty
-    return _either(troubled, search._replace(troubled=troubled), onward)
+    return either(troubled, search._replace(troubled=troubled), onward)
 
 
 def _resolution(known: KnownProblem) -> Any:
@@ -137,8 +129,4 @@ def _with_rounds(search: Search) -> Search:
         lagrangian=lagrangian.next_round(best.excess, size, descent.done),
         age=0 * search.age,
     )
-    return _either(due & ~over, renewed, search)
-
-
-def _either(condition: Array, chosen: Any, other: Any) -> Any:
-    return jax.tree.map(partial(jnp.where, condition), chosen, other)
+    return either(due & ~over, renewed, search)

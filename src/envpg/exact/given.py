@@ -97,10 +97,7 @@ def assess(problem: Problem, numbers: Floats, policy: Any, prices: Floats | None
         table = _table(policy, valid.shape, known.rules.horizon)
         _check_policy(table, valid, terminal)
         prices = np.zeros(known.limits.size) if prices is None else prices
-        cost, error, totals, gradient = answered(
-            _assessment, known, Question(numbers, policy=table, prices=prices)
-        )
-    return Assessment(float(cost), float(error), totals, gradient)
+        return answered(_assessment, known, Question(numbers, policy=table, prices=prices))
 
 
 def _chances(known: KnownProblem, policy: DesignPolicy, numbers: Any) -> Array:
@@ -162,6 +159,5 @@ _masks = compiled(KnownProblem.masks)
 
 
 @compiled
-def _assessment(known: KnownProblem, question: Question) -> tuple[Array, ...]:
-    analysis = analyse(known, question)
-    return analysis.cost, analysis.error, analysis.totals, analysis.gradient
+def _assessment(known: KnownProblem, question: Question) -> Assessment:
+    return Assessment.of(analyse(known, question))

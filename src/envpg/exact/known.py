@@ -61,10 +61,15 @@ class Analysis(NamedTuple):
 class Assessment(NamedTuple):
     """A policy at a design."""
 
-    cost: float  # inf if it may never end
-    error_bound: float
-    totals: np.ndarray  # of the auxiliary costs that are bounded
-    gradient: np.ndarray
+    cost: Any  # inf if it may never end
+    error_bound: Any
+    totals: Any  # of the auxiliary costs that are bounded
+    gradient: Any
+    policy: Any
+
+    @staticmethod
+    def of(analysis: Analysis) -> "Assessment":
+        return Assessment(analysis.cost, analysis.error, analysis.totals, analysis.gradient, analysis.policy)
 
 
 class Rules(NamedTuple):

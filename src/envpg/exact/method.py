@@ -9,7 +9,7 @@ import numpy as np
 from envpg.core.parameters import Floats
 from envpg.core.policy import Table, TablePolicy, table_policy
 from envpg.core.problem import Problem
-from envpg.exact.chain import DENSE_TABLES
+from envpg.exact.chain import is_dense
 from envpg.exact.descent import Search, descend
 from envpg.exact.known import TOLERANCE, Assessment, Guess, KnownProblem
 from envpg.exact.theorem import Question
@@ -29,7 +29,7 @@ ENUMERATED = 256
 # A bold first step would leap out of the narrow basins that moves of Points are meant to find.
 FIRST_STEP, FIRST_STEP_OF_POINTS = 0.05, 0.003
 # Flows that rounding leaves in a mixture do not make a policy randomised.
-NEGLIGIBLE_CHANCE = 1e-12
+ROUNDED_FLOW = 1e-12
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,8 @@ class ExactSearch:
             self.known = known = KnownProblem.of(problem, tolerance).on_device()
             self.cold, self.space = known.cold(), problem.space
             self.heats = settings.heats(problem, known.work())
-            if known.shape(known.inner)[0] <= DENSE_TABLES:
-                self.known = known._replace(tolerance=0 * known.tolerance)
+            if is_dense(known.inner, known.shape(known.inner)[0]):
+                self.known = known._replace(tolerance=np.zeros(()))
         self.first_step = FIRST_STEP_OF_POINTS if problem.movable_rows else FIRST_STEP
 
     def start(self, unit: Floats, seed: int) -> Search:
@@ -139,17 +139,15 @@ class ExactSearch:
         state: Search = runner.state
         again = self._begin(runner.unit, state.guess, state.factorised)._replace(lagrangian=state.lagrangian)
 
-        def ask(known: KnownProblem, question: Question) -> Any:
+        def ask(known: KnownProblem, _: Question) -> Assessment:
             return descend(known, again, np.array(1), self.space.smooth)[1]
 
         with jax.enable_x64(True):
             known = self._known_to(state)._replace(tolerance=np.minimum(self.known.tolerance, TOLERANCE))
-            cost, error, totals, gradient, table = answered(ask, known, self._question(state, runner.unit))
-        if table.dtype.kind == "i":
-            policy: Table = TablePolicy(table.astype(int), timed=table.ndim == 2)
-        else:
-            policy = table_policy(table, NEGLIGIBLE_CHANCE)
-        return policy, Assessment(float(cost), float(error), totals, gradient)
+            found = answered(ask, known, self._question(state, runner.unit))
+        if found.policy.dtype.kind == "i":
+            return TablePolicy(found.policy.astype(int), timed=found.policy.ndim == 2), found
+        return table_policy(found.policy, ROUNDED_FLOW), found
 
     def _known_to(self, state: Search) -> KnownProblem:
         return self.known.factorising() if state.factorised else self.known

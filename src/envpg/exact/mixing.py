@@ -15,10 +15,10 @@ from envpg.exact.chain import as_chances
 from envpg.exact.known import Analysis, Guess, KnownProblem
 from envpg.exact.theorem import Question, analyse
 from envpg.search.lagrangian import Lagrangian
+from envpg.search.quasi_newton import SMALLEST_GAIN
 
 MAX_POLICIES = 200
 MAX_SHIFTS = 2_000
-SMALLEST_GAIN = 1e-13  # as a share of the cost
 
 
 class _Mixture(NamedTuple):

@@ -15,7 +15,7 @@ from envpg.exact.sweeps import ROUNDING, Goal
 
 MAX_ITERATIONS = 1_000
 # Gains below this share of the values are rounding.
-SMALLEST_GAIN = 1e-12
+TIE = 1e-12
 # While a policy still changes, its evaluation need only cut the residual to this share.
 FORCING = 0.03
 FIRST_RUNS, MORE_RUNS = 3, 1.1
@@ -101,7 +101,7 @@ def policy_iteration(
             own, least = (
                 live * softness.paid(p, action_values, chain.valid) - values for p in (policy, best)
             )
-            gains = own - least > SMALLEST_GAIN * (abs(values) + _usual(chain, values))
+            gains = own - least > TIE * (abs(values) + _usual(chain, values))
             # A soft policy has no ties to protect, and its last small step doubles the correct digits.
             switch = gains if softness.temperature is None else True
             policy = jnp.where(switch, best, policy)

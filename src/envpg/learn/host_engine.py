@@ -16,7 +16,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from envpg.core.constraints import Limits
 from envpg.core.external import ExternalSimulator, Orders, Pool, SimulatorFault, Task
-from envpg.core.host_calls import HostCall
+from envpg.core.host_calls import HostCall, guarded
 from envpg.core.problem import Problem
 from envpg.core.simulator import Step
 from envpg.core.space import Design, DesignSpace
@@ -32,6 +32,10 @@ class _Session:
     space: DesignSpace
     steps: int = 0
     fault: BaseException | None = None
+
+    def abort(self, fault: BaseException) -> None:
+        """Every later call gives NaN, at which compiled code stops."""
+        self.fault = fault
 
 
 # Compiled code names its pool by number, so that one program serves every pool.
@@ -91,9 +95,9 @@ class HostEngine(eqx.Module):
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around compiled code that steps. Afterwards, raise the fault that it only saw as NaN."""
-        with jax.default_device("cpu"):  # A host call reads its buffers as host memory.
-            yield
         session = _SESSIONS[int(self.session)]
+        with jax.default_device("cpu"), guarded(session.abort):  # A host call reads buffers as host memory.
+            yield
         if isinstance(fault := session.fault, SimulatorFault):
             raise fault.at_step(session.steps) from fault.__cause__
         if fault is not None:
@@ -157,7 +161,8 @@ def _serve(
             session.steps += stepping * copies.size
             rows[copies] = session.pool.step(orders) if stepping else session.pool.reset(orders)
     except BaseException as fault:  # Nothing may be raised through XLA.
-        session.fault, rows[...] = fault, np.nan
+        session.abort(fault)
+        rows[...] = np.nan
 
 
 _SERVE = HostCall("envpg_simulator", _serve, inputs=4)

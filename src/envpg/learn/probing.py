@@ -33,7 +33,9 @@ class Probe(NamedTuple):
 
 
 def probed(outlook: Outlook, situation: Situation, recipe: Recipe, lanes: Any, key: PRNGKeyArray) -> Probe:
-    return (_by_step if recipe.perturb == "step" else _by_episode)(outlook, situation, recipe, lanes, key)
+    if recipe.perturb == "step":
+        return _by_step(outlook, situation, recipe, lanes, key)
+    return _by_episode(outlook, situation, lanes, key)
 
 
 def _by_step(outlook: Outlook, situation: Situation, recipe: Recipe, lanes: Any, key: PRNGKeyArray) -> Probe:
@@ -61,9 +63,7 @@ def _by_step(outlook: Outlook, situation: Situation, recipe: Recipe, lanes: Any,
     return Probe(lanes, batch, targets, gradient, jnp.ones(()))
 
 
-def _by_episode(
-    outlook: Outlook, situation: Situation, recipe: Recipe, pairs: Any, key: PRNGKeyArray
-) -> Probe:
+def _by_episode(outlook: Outlook, situation: Situation, pairs: Any, key: PRNGKeyArray) -> Probe:
     world, unit, knobs, shape = situation
     perturbation = world.perturbation(unit, knobs.spread)
     pairs, batch, total, count = collect_pairs(world, pairs, outlook.behave, perturbation, shape, key)

@@ -3,7 +3,6 @@
 import csv
 import json
 from collections.abc import Iterator
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,12 @@ from envpg.relay.plan import LEFT_OUT, Plan, Routes
 from envpg.relay.site import Site
 from envpg.runs.folder import write_csv
 from envpg.runs.solution import write_solution
+
+# Listed here, so that the format of a run does not change whenever `Site` does.
+SETTINGS = (
+    *("relays", "reliability", "sharpness", "hop_cost", "direct", "exponent", "backhaul_weight"),
+    *("access_range", "backhaul_range", "min_separation", "partial", "air_to_ground"),
+)
 
 
 def write_plan(plan: Plan, folder: Path) -> dict[str, Any]:
@@ -159,15 +164,15 @@ def _line(start: list[float], end: list[float], geographic: bool) -> dict[str, A
 
 
 def _stated(site: Site) -> dict[str, Any]:
-    settings = {field.name: getattr(site, field.name) for field in fields(site) if field.name != "base"}
-    return settings | {
+    air = ("ceiling", "frequency", "metres") if site.air_to_ground else ()
+    return {
         "users": len(site.users.ids),
         "equal_weights": not np.ptp(site.users.weights),
         "axes": list(site.frame.axes),
         "bases": site.bases.tolist(),
         "fixed": site.fixed_relays.tolist(),
         "no_fly": site.no_fly is not None,
-        "metres": site.metres,
+        **{name: getattr(site, name) for name in (*SETTINGS, *air)},
     }
 
 

@@ -76,9 +76,10 @@ def neighbours(space: DesignSpace, numbers: Floats, rng: np.random.Generator) ->
         )
 
     singles = [(place, step) for place in places for step in steps(place) if step]
+    is_wide = spans.max(where=space.discrete & ~unordered, initial=0) > WIDE
     for index in rng.permutation(len(singles)):
         yield changed(singles[index])
-        if spans.max(where=space.discrete & ~unordered, initial=0) > WIDE:
+        if is_wide:
             yield leap()
     for up, down in permutations(rng.permutation(places)[:MOST_TRADED], 2):
         yield changed((up, 1), (down, -1))

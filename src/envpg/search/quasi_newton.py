@@ -4,6 +4,7 @@ A step is kept when it lowers the cost enough, and teaches curvature when the sl
 weak Wolfe conditions, with which BFGS also follows the kinks that an optimal policy leaves in the cost.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from envpg.search.curvature import Curvature, learned, unknown
+
 SMALLEST_STEP = 1e-9
-SMALLEST_GAIN = 1e-13
+SMALLEST_GAIN = 1e-13  # as a share of the cost
 SUFFICIENT_DECREASE, SUFFICIENT_FLATTENING = 1e-4, 0.9
 
 
@@ -20,7 +23,7 @@ class Descent(NamedTuple):
     point: Any  # the best so far, with its cost and gradient
     cost: Any
     gradient: Any
-    inverse_hessian: Any  # zero until the first curvature is seen
+    curvature: Curvature
     trial: Any  # where to evaluate next
     done: Any
     first_step: Any
@@ -28,7 +31,7 @@ class Descent(NamedTuple):
 
 def begin(point: np.ndarray, first_step: float) -> Descent:
     zeros = np.zeros_like(point)
-    curvature = np.outer(zeros, zeros)
+    curvature = unknown(point.size)
     return Descent(point, np.array(np.inf), zeros, curvature, point, np.array(False), np.array(first_step))
 
 
@@ -48,41 +51,33 @@ def update(
 
     change = jnp.where(step != 0, gradient - descent.gradient, 0.0)
     flattened = change @ step >= (SUFFICIENT_FLATTENING - 1) * slope
-    inverse_hessian = jnp.where(
-        flattened & (slope < 0),
-        _bfgs(descent.inverse_hessian, step, change),
-        jnp.where(slope < 0, 3, 1) * descent.inverse_hessian,
-    )
+    bolder = descent.curvature.scaled(jnp.where(slope < 0, 3, 1))
+    curvature = either(flattened & (slope < 0), learned(descent.curvature, step, change), bolder)
     reach = jnp.maximum(descent.first_step, 3 * abs(step).max(initial=0))
-    onward = _projected_step(descent.trial, gradient, inverse_hessian, reach, extent)
-    advanced = Descent(descent.trial, cost, gradient, inverse_hessian, onward, *descent[-2:])
+    onward = _projected_step(descent.trial, gradient, curvature, reach, extent)
+    advanced = Descent(descent.trial, cost, gradient, curvature, onward, *descent[-2:])
 
     # The minimum of the parabola through what is known, kept to a safe share of the step.
     shrink = jnp.where(finite, -slope / (2 * (cost - descent.cost - slope)), 0.25).clip(0.1, 0.5)
     retreated = descent._replace(trial=descent.point + shrink * step)
 
-    new = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), advanced, retreated)
+    new = either(accepted, advanced, retreated)
     step = new.trial - new.point
     is_long = abs(step).max(initial=0) > SMALLEST_STEP
     worthwhile = is_long & (-new.gradient @ step > resolution * abs(new.cost))
     return new._replace(done=~worthwhile), accepted
 
 
-def _bfgs(inverse_hessian: Array, step: Array, change: Array) -> Array:
-    curvature = change @ step
-    first = curvature / (change @ change) * jnp.eye(step.size)
-    inverse_hessian = jnp.where(inverse_hessian.any(), inverse_hessian, first)
-    image = inverse_hessian @ change
-    along = (1 + change @ image / curvature) * jnp.outer(step, step)
-    return inverse_hessian + (along - jnp.outer(step, image) - jnp.outer(image, step)) / curvature
+def either(condition: Array, chosen: Any, other: Any) -> Any:
+    return jax.tree.map(partial(jnp.where, condition), chosen, other)
 
 
 def _projected_step(
-    point: Array, gradient: Array, inverse_hessian: Array, reach: Array, extent: Array
+    point: Array, gradient: Array, curvature: Curvature, reach: Array, extent: Array
 ) -> Array:
     free = ~((point <= 0) & (gradient > 0) | (point >= extent) & (gradient < 0))
     downhill = -gradient * free
-    newton = inverse_hessian @ downhill * free
+    newton = curvature.times(downhill) * free
     newton = (point + newton / jnp.maximum(1, abs(newton).max(initial=0) / reach)).clip(0, extent)
     # Before any curvature is known, or where the box bends the step uphill.
     direction = downhill / jnp.where(downhill.any(), abs(downhill).max(initial=0), 1)

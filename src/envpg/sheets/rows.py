@@ -13,7 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from envpg.errors import InputError, suggestion
-from envpg.sheets.cells import Row, TableError, filled_rows, parse_numbers, possible_headers, quote
+from envpg.sheets.cells import (
+    SEPARATORS,
+    Row,
+    TableError,
+    filled_rows,
+    parse_numbers,
+    possible_headers,
+    quote,
+)
 
 MAX_HEADER_LINE = 100
 UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
@@ -71,9 +79,11 @@ def read_sheet(file: TextIO, find_header: Callable[[list[str]], Header]) -> Shee
 
 def _plain_sheet(text: list[str], header: Header) -> Sheet | None:
     """NumPy reads a table five times as fast, but only one in which there is nothing to interpret."""
-    whole, wanted = "".join(text[1:]).lower(), header.numeric.values()
+    whole, wanted = "".join(text[1:]).lower(), set(header.numeric.values())
     words = len(wanted) < len(header.titles) and _TOTAL_WORD.search(whole)
-    if '"' in whole or text[0].count('"') % 2 or words or not (header.titles[-1].strip() and whole.strip()):
+    is_quoted = '"' in whole or text[0].count('"') % 2
+    is_full = header.titles[-1].strip() and whole.strip()
+    if is_quoted or words or not is_full or header.separator not in SEPARATORS:
         return None
     kinds = ["f8" if i in wanted else "O" if i == header.label else "U1" for i in range(len(header.titles))]
     try:
