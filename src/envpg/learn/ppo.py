@@ -30,6 +30,8 @@ FIRST_SPREAD = 0.5  # of raw actions
 ACTOR_RATE, CRITIC_RATE, ENTROPY_WEIGHT = 0.15, 0.3, 0.1
 # The actor's step is adapted until a batch moves the policy by this KL divergence per unit of rate.
 MOVEMENT = 2.0
+# But only while fresh batches confirm its course by this many standard errors. Else it would follow noise.
+CONFIRMED, LEAST_TRUST, TRUST_RATE = 1.0, 0.1, 0.1
 ITERATIONS = 350
 # One batch can tip a policy over, so the actor is averaged at this rate.
 AVERAGING = 0.08
@@ -52,6 +54,12 @@ def advantages(errors: Array, ended: Array, decay: Array) -> Array:
         return total, total
 
     return jax.lax.scan(back, jnp.zeros_like(errors[0]), (errors, ended), reverse=True)[1]
+
+
+def trusted(trust: Array, gains: Array) -> Array:
+    """The new trust, given what each step says that the latest changes to the policy have gained."""
+    standard_errors = gains.sum() / (jnp.linalg.norm(gains) + 1e-20)
+    return (trust * jnp.exp(TRUST_RATE * (standard_errors - CONFIRMED).clip(-2, 2))).clip(LEAST_TRUST, 1)
 
 
 def clipped_loss(ratios: Array, advantages: Array) -> Array:
@@ -104,7 +112,7 @@ class PPO:
             Learning.begin(actor),
             Learning.begin(new_network(world, self.width, 1, rng)),
             Scales.unknown(world),
-            np.ones((), np.float32),
+            *np.ones(2, np.float32),
             actor.network,
         )
 
@@ -132,6 +140,7 @@ class _Agent(NamedTuple):
     critic: Learning
     scales: Scales
     pace: Any  # a factor on the actor's step
+    trust: Any  # a factor on how far that may move the policy
     policy_network: Network  # the running average of the actor's, which is what is returned
 
 
@@ -166,7 +175,7 @@ class _Outlook:
         return self.values(views), jnp.zeros((len(actions), self.situation.unit.size))
 
     def improved(self, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
-        actor, critic, old_scales, pace, average = self.agent
+        actor, critic, old_scales, pace, trust, average = self.agent
         world, unit, knobs, shape = self.situation
         noisy = np.s_[:, : self.fitted_lanes]
         views, actions = merged(rows_of((batch.views, batch.actions), noisy))
@@ -179,6 +188,9 @@ class _Outlook:
         inputs, valid = self._inputs(views, scales)
         returns = (values + excess - scales.values.mean) / scales.values.deviation
         excess = (excess - excess.mean()) / jnp.maximum(excess.std(), 1e-6 * scales.values.deviation)
+
+        earlier = actor.parameters._replace(network=average)(*self._inputs(views, old_scales))
+        trust = trusted(trust, excess * (self.actions.log_chance(earlier, actions) - old_log_chances))
 
         def actor_loss(actor: _Actor, rows: Array) -> Array:
             distribution = actor(inputs[rows], valid[rows])
@@ -196,10 +208,10 @@ class _Outlook:
 
         log_chances = self.actions.log_chance(actor.parameters(inputs, valid), actions)
         moved = ((log_chances - old_log_chances) ** 2).mean() / 2
-        pace *= ((MOVEMENT * knobs.network_rate / (moved + 1e-20)) ** 0.25).clip(0.5, 1.2)
+        pace *= ((trust * MOVEMENT * knobs.network_rate / (moved + 1e-20)) ** 0.25).clip(0.5, 1.2)
         actor = actor._replace(parameters=actor.parameters.within(*spread_limits(knobs.temperature)))
         average = optax.incremental_update(actor.parameters.network, average, AVERAGING)
-        return _Agent(actor, critic, scales, pace.clip(0.01, 2.0), average)
+        return _Agent(actor, critic, scales, pace.clip(0.01, 2.0), trust, average)
 
     def _minibatches(self, key: PRNGKeyArray, rows: int) -> Array:
         """Each epoch's rows, shuffled once and then dealt from a random offset: sorting is slow in XLA."""
