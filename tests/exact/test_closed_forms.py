@@ -111,3 +111,10 @@ def test_hundreds_of_parameters_on_uneven_scales_come_to_rest():
     )
     solution = envpg.solve(problem, envpg.Exact(starts=1, moves=0))
     np.testing.assert_allclose(solution.design["x"], targets.clip(0, 1), atol=1e-3)
+
+
+def test_a_policy_is_called_in_the_users_own_precision():
+    def policy(state):
+        return int(jnp.zeros(()).dtype == np.float64)
+
+    assert envpg.evaluate(one_choice(10), {"z": 0.5}, policy).cost == pytest.approx(10)

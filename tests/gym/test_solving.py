@@ -107,7 +107,7 @@ def test_dict_observations_masks_and_multidiscrete_actions(tmp_path):
     policy = envpg.load(tmp_path).policy
     assert policy({"order": 3, "action_mask": np.ones(6)}).tolist() == [3, 3]
     assert policy({"order": 1, "action_mask": [0, 1, 1, 1, 1, 1]}).tolist() == [2, 1]
-    with pytest.raises(envpg.InputError, match=r"action_mask of shape \(6,\), order of shape"):
+    with pytest.raises(envpg.InputError, match=r"action_mask of shape \(6,\) .*, order of shape"):
         policy({"order": 1})
 
 
@@ -124,9 +124,10 @@ def test_a_signal_that_raises_at_any_moment_stops_the_work_cleanly():
         raise KeyboardInterrupt
 
     def evaluate(steps):
-        return envpg.evaluate(problem, {"z": 0.3}, lambda observation: 0, steps=steps)
+        return envpg.evaluate(problem, {"z": 0.3}, policy, steps=steps)
 
     problem, former = counter_problem(), signal.signal(signal.SIGALRM, ring)
+    policy = envpg.solve(problem, steps=20_000).policy
     evaluate(30_000)
     for delay in np.linspace(0.1, 0.2, 20):
         signal.setitimer(signal.ITIMER_REAL, delay)

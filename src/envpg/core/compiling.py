@@ -11,6 +11,8 @@ import numpy as np
 import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
+from envpg.core.tracing import tracing
+
 # A program holds up to some thousand memory maps, and Linux ends a process at 65,530.
 KEPT_PROGRAMS = 24
 KEPT_FILES, KEPT_BYTES = 2_000, 500_000_000  # on disk
@@ -79,12 +81,19 @@ class _Program:
             return self.function(*jax.tree.unflatten(self.structure, leaves))
 
         rebuilt.__name__ = self.function.__name__
-        lowered = jax.jit(rebuilt).lower(*(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in examples))
+        with tracing():
+            lowered = jax.jit(rebuilt).lower(*map(_abstract, examples))
         with _CHANGING_SETTINGS, kept_on_disk():
             return lowered.compile(_options())
 
 
 _program = lru_cache(KEPT_PROGRAMS)(_Program)
+
+
+def _abstract(array: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(
+        array.shape, jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
+    )
 
 
 @cache

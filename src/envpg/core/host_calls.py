@@ -68,7 +68,7 @@ class HostCall:
 
 @contextmanager
 def guarded(abort: Callable[[BaseException], None]) -> Iterator[None]:
-    """Around code with host calls. What a signal such as Ctrl-C raises goes to `abort`, and never into XLA."""
+    """Around code with host calls. What a signal such as Ctrl-C raises goes to `abort`, never into XLA."""
     numbers = signal.valid_signals() if threading.current_thread() is threading.main_thread() else ()
     handlers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
 

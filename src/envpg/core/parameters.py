@@ -174,9 +174,15 @@ class Choice(Integer):
         return np.array(self.options.index(value), float)
 
 
+def shown(number: float, digits: int = 6) -> str:
+    """With no exponent for a large sum of money."""
+    return f"{number:,.0f}" if 10**digits <= abs(number) < 1e12 else f"{number:z,.{digits}g}"
+
+
 def describe(design: Mapping[str, Any]) -> str:
     """A design in one line, for messages."""
-    shown = {
-        name: np.array2string(np.asarray(value), precision=6, threshold=20) for name, value in design.items()
+    digits: Any = {"float_kind": "{:.6g}".format}
+    texts = {
+        name: np.array2string(np.asarray(x), formatter=digits, threshold=20) for name, x in design.items()
     }
-    return ", ".join(f"{name}={' '.join(text.split())}" for name, text in shown.items())
+    return ", ".join(f"{name}={' '.join(text.split())}" for name, text in texts.items())

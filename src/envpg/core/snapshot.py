@@ -12,7 +12,8 @@ import numpy as np
 from jax.extend.core import Jaxpr, Literal, Var
 
 from envpg.core.space import Chosen, library_of
-from envpg.errors import InputError, users_line
+from envpg.core.tracing import tracing
+from envpg.errors import InputError
 
 ALIGNMENT = 64  # bytes
 # These stay in the program, where XLA can simplify them away.
@@ -37,13 +38,8 @@ class Snapshot(eqx.Module):
         trace = jax.make_jaxpr(
             lambda arrays, *args: with_text(eqx.combine(arrays, rest), *args), return_shape=True
         )
-        try:
+        with tracing([name for example in examples if isinstance(example, dict) for name in example]):
             closed, results = trace(arrays, *examples)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise InputError(
-                f"JAX cannot compile the code{users_line(error)} ({type(error).__name__}): write it with "
-                "jax.numpy in place of numpy and math, and jnp.where in place of `if`"
-            ) from error
         # While JAX's own copy of a NumPy array lives, JAX hands that out again, in the wrong precision or
         # stale. So it is not kept.
         constants = (_aligned(array) if isinstance(array, np.ndarray) else array for array in closed.consts)
@@ -78,6 +74,17 @@ class Snapshot(eqx.Module):
         given = [leaf.position if isinstance(leaf, _Text) else leaf for leaf in jax.tree.leaves(args)]
         outputs = jax.core.eval_jaxpr(jaxpr, [], *numbers, *self.data, *given)
         return jax.tree.unflatten(jax.tree.structure(self.results), outputs)
+
+
+def pure(name: str, function: Callable[..., Any], *examples: Any) -> Snapshot:
+    """Python runs only while JAX traces, so its own random numbers or counters would be frozen."""
+    snapshot, again = (Snapshot(function, *examples) for _ in range(2))
+    if fingerprint(snapshot) != fingerprint(again):
+        raise InputError(
+            f"{name} differs from one call to the next: draw random numbers from `key` with "
+            "jax.random, and keep all that changes in the state"
+        )
+    return snapshot
 
 
 class _Text(str):

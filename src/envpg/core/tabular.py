@@ -23,6 +23,11 @@ from envpg.errors import InputError
 
 # Wide enough for rows that were rounded to float32; they are renormalised.
 SUM_TOLERANCE = 1e-5
+_MEANINGS = {
+    "start": ": a probability for each state, such as np.arange(states) == first",
+    "terminal": ": True or False for each state, such as np.arange(states) == last",
+    "valid": ": True or False for each state and action",
+}
 
 
 class _Arrays(NamedTuple):
@@ -42,6 +47,10 @@ class _Arrays(NamedTuple):
         return self.valid & ~self.terminal[:, None]
 
     @property
+    def given(self) -> Transitions:
+        return Transitions(self.successors, self.probabilities, self.live * 1.0, self.spill)
+
+    @property
     def transitions(self) -> Transitions:
         return Transitions.normalised(self.successors, self.probabilities, self.live, self.spill)
 
@@ -55,13 +64,12 @@ class _Arrays(NamedTuple):
     def faults(self) -> dict[str, Array]:
         """Where each kind of fault lies: [state, action]."""
         size = len(self.start)
-        given = Transitions(self.successors, self.probabilities, self.live * 1.0, self.spill)
-        grades = given.worst(
+        grades = self.given.worst(
             lambda to, chance: jnp.where(chance >= -SUM_TOLERANCE, (to < 0) | (to >= size), jnp.int8(2))
         )
         faults = {
             "has a negative or NaN probability": grades == 2,
-            "has probabilities that do not sum to 1": abs(given.sums() - 1) > SUM_TOLERANCE,
+            "has probabilities that do not sum to 1": abs(self.given.sums() - 1) > SUM_TOLERANCE,
             f"has a successor outside 0 to {size - 1}": grades == 1,
             "has a cost that is not finite: narrow the bounds, or mark a forbidden action in `valid`": (
                 ~jnp.isfinite(sum(map(self.per_action, self.all_costs)))
@@ -121,10 +129,11 @@ class TabularModel(Model):
         return jnp.where(fatal, 2, endless.any())
 
     def verify(self, design: Design) -> None:
-        faults, has_action, bad_start = jax.device_get(_findings(self, design))
+        faults, sums, has_action, bad_start = jax.device_get(_findings(self, design))
         for fault, where in faults.items():
             for state, action in np.argwhere(where)[:1]:
-                raise InputError(f"state {state}, action {action} {fault}")
+                chances = f": they sum to {sums[state, action]:.6g}" * ("sum" in fault)
+                raise InputError(f"state {state}, action {action} {fault}{chances}")
         for state in np.flatnonzero(~has_action)[:1]:
             raise InputError(f"state {state} has no valid action: allow one, or mark the state terminal")
         if bad_start:
@@ -172,13 +181,10 @@ class TabularSimulator(eqx.Module, Simulator):
 
 
 @compiled
-def _findings(model: TabularModel, design: Design) -> tuple[dict[str, Array], Array, Array]:
+def _findings(model: TabularModel, design: Design) -> tuple[dict[str, Array], Array, Array, Array]:
     tables = model.at(design)
-    return (
-        OrderedDict(tables.faults()),
-        tables.valid.any(axis=-1),
-        tables.bad_start,
-    )  # JAX sorts a plain dict.
+    faults = OrderedDict(tables.faults())  # JAX would sort a plain dict.
+    return faults, tables.given.sums(), tables.valid.any(axis=-1), tables.bad_start
 
 
 def _completed(function: Callable[[Design], Any], design: Design) -> _Arrays:
@@ -200,7 +206,7 @@ def _completed(function: Callable[[Design], Any], design: Design) -> _Arrays:
         if array.shape not in shapes:
             raise InputError(
                 f"{name} has shape {array.shape}, but successors of shape {shape} "
-                f"need {' or '.join(map(str, shapes))}"
+                f"need {' or '.join(map(str, shapes))}{_MEANINGS.get(name, '')}"
             )
         return array
 

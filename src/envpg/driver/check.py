@@ -104,5 +104,10 @@ def _compared(
     elif (margins.sum(axis=0) > sizes).all():
         what = f"The two estimates of the gradient are too noisy to compare ({figures})"
         yield Finding("note", what, "Raise steps, or check from a `start` where the gradient is larger")
+    elif (unexplained > 0).any():
+        what = (
+            f"The two estimates of the gradient differ, but no more than brief training explains ({figures})"
+        )
+        yield Finding("note", what, "That is no fault")
     else:
         yield Finding("note", f"The two estimates of the gradient agree ({figures})", "")

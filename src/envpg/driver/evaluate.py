@@ -1,33 +1,27 @@
 """The cost and the gradient at a given design: exact with a model, and else sampled."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from envpg.core.model import Model
 from envpg.core.parameters import Floats
-from envpg.core.policy import Key, Policy, Table, TablePolicy
+from envpg.core.policy import Policy, TablePolicy
 from envpg.core.problem import Problem
-from envpg.core.snapshot import Snapshot
 from envpg.core.space import Design
+from envpg.driver.playing import playable
 from envpg.driver.sampled import Evaluation, Measure, evaluation_steps, margin, sampled_cost, sound_world
 from envpg.errors import InputError, SolveError
 from envpg.exact import optimum
 from envpg.exact.given import assess
 from envpg.exact.known import TOLERANCE
 from envpg.exact.policy_iteration import Regulariser
-from envpg.learn.actions import blank_action
 from envpg.learn.gradient import sample_gradient, trained
 from envpg.learn.method import learning
 from envpg.learn.policies import NetworkPolicy, tabulated
 from envpg.learn.settings import Learn
-from envpg.learn.world import World
 from envpg.limits import MIN_STEPS, check_whole
 from envpg.runs.solution import Solution
 
@@ -67,7 +61,7 @@ def evaluate(
     """The cost of `policy` on `design`: exact with a model, else from at most `steps` sampled steps.
 
     `policy` is a solution's, an action for each state, or a function from an observation to an action.
-    For a simulator that function is written with JAX, and under `FiniteHorizon` it may also take the time.
+    Under `FiniteHorizon` that function may also take the time. For a `Simulator` it is written with JAX.
     """
     numbers = problem.checked(design)
     if isinstance(policy, Solution):
@@ -79,26 +73,10 @@ def evaluate(
 
     check_whole("steps", steps, MIN_STEPS)
     world, check = sound_world(problem)
-    policy = _fitted(policy, world)
-    unit = problem.space.to_unit(numbers)
-    spent = check.simulator_steps
-    sampled = sampled_cost(world, unit, policy, steps - spent, seed, spent)
+    unit, spent = problem.space.to_unit(numbers), check.simulator_steps
+    with playable(policy, world) as fitted:
+        sampled = sampled_cost(world, unit, fitted, steps - spent, seed, spent)
     return sampled._replace(steps=sampled.steps + spent).evaluation(problem, numbers)
-
-
-def _fitted(policy: Any, world: World) -> Policy:
-    """As compiled code can call it, if it suits the simulator."""
-    senses = world.senses
-    if isinstance(policy, Table):
-        rows = (senses.horizon,) * policy.timed + senses.leaves[0].sizes
-        shape = policy.table.shape
-        if len(senses.leaves) > 1 or rows != shape[: 1 + policy.timed]:
-            raise InputError(
-                f"A table of shape {shape} needs a Discrete observation_space with a row for each"
-            )
-    if isinstance(policy, NetworkPolicy) and not policy.senses.fits(senses):
-        raise InputError("This policy was learned for other observations, actions or another horizon")
-    return policy if isinstance(policy, Policy) else _FunctionPolicy.of(policy, world)
 
 
 def exact_cost(problem: Problem, numbers: Floats, policy: Any, prices: Floats | None = None) -> Measure:
@@ -155,26 +133,3 @@ def _sampled_value_and_grad(problem: Problem, numbers: Floats, steps: int, seed:
         for flat in (slope.mean, margin(slope.standard_error, slope.stretches))
     )
     return ValueAndGrad.of(value._replace(steps=used).evaluation(problem, numbers), *by_name)
-
-
-class _FunctionPolicy(Policy):
-    function: Snapshot
-    blank: np.ndarray
-
-    @staticmethod
-    def of(function: Callable[..., Any], world: World) -> "_FunctionPolicy":
-        blank = blank_action(world.senses.actions)
-        takes_time = len(inspect.signature(function).parameters) > 1 and world.senses.horizon is not None
-        snapshot = Snapshot(function, *world.example_view()[: 1 + takes_time])
-        if sum(leaf.size for leaf in jax.tree.leaves(snapshot.results)) != blank.size:
-            raise InputError(
-                f"The policy must return an action of shape {blank.shape}, got {snapshot.results}"
-            )
-        return _FunctionPolicy(snapshot, blank)
-
-    def __call__(self, observation: Any, *, time: int | None = None, key: Key | None = None) -> Any:
-        return self.act(observation, None if time is None else jnp.float32(time))
-
-    def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
-        action = self.function(*(observation, time)[: len(self.function.arguments)])
-        return jnp.asarray(action, self.blank.dtype).reshape(self.blank.shape)

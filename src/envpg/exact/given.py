@@ -94,9 +94,11 @@ def assess(problem: Problem, numbers: Floats, policy: Any, prices: Floats | None
     with jax.enable_x64(True):
         known = KnownProblem.of(problem)
         valid, terminal = jax.device_get(_masks(known, numbers))
-        table = _table(policy, valid.shape, known.rules.horizon)
-        _check_policy(table, valid, terminal)
-        prices = np.zeros(known.limits.size) if prices is None else prices
+    # The user's function runs in the precision that they chose.
+    table = _table(policy, valid.shape, known.rules.horizon)
+    _check_policy(table, valid, terminal)
+    prices = np.zeros(known.limits.size) if prices is None else prices
+    with jax.enable_x64(True):
         return answered(_assessment, known, Question(numbers, policy=table, prices=prices))
 
 

@@ -72,7 +72,10 @@ class Copy:
 
     def reset(self, design: Mapping[str, Any], seed: int) -> list[float]:
         self.apply(design)
-        self.observation, _ = self.env.reset(seed=seed)
+        answer = self.env.reset(seed=seed)
+        if not isinstance(answer, (tuple, list)) or len(answer) != 2:
+            raise BadStep("must return (observation, info) from reset")
+        self.observation = answer[0]
         self.time = 0
         if self.blueprint.reapply:
             self.applied = None
@@ -85,7 +88,10 @@ class Copy:
         """
         if design is not self.applied:
             self.apply(design)
-        self.observation, reward, terminated, truncated, info = self.env.step(action)
+        answer = self.env.step(action)
+        if not isinstance(answer, (tuple, list)) or len(answer) != 5:
+            raise BadStep("must return (observation, reward, terminated, truncated, info) from step")
+        self.observation, reward, terminated, truncated, info = answer
         self.time += 1
         if truncated and not terminated and self._has_future():
             raise BadStep(

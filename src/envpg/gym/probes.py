@@ -65,9 +65,8 @@ class Inspection:
             ]
             if faint:
                 what = f"A change of {SMALLEST_NUDGE:.0%} of the range in {', '.join(faint)} showed no effect"
-                findings.append(
-                    Finding("note", what, "If rounding hides it, widen the bounds or rescale the state")
-                )
+                fix = "That is usual for a probability. If rounding hides it, widen the bounds or rescale"
+                findings.append(Finding("note", what, fix))
         return Check(tuple(findings), "episode" if reason else "step", self.replay.steps)
 
     def _misuse(self) -> Iterator[Finding]:
@@ -125,6 +124,13 @@ class Inspection:
     def _starts_differ(self) -> bool:
         return not same(self.replay.starts(self.first, RESETS), self.replay.starts(self.second, RESETS))
 
+    def _ever_differ(self, length: int) -> bool:
+        """A probability may change nothing in one short episode, so several are tried."""
+        episode, seeds = self.replay.episode, range(min(RESETS, 1 + LONG // length))
+        return not all(
+            same(episode(self.first, seed=n), episode(self.far, seed=n), tolerance=0) for n in seeds
+        )
+
     def _disturbs(self) -> bool:
         """Whether `apply` is only safe before a reset. If so, it is from now on only called there."""
         each_step = self.replay.episode(self.second, during=lambda _: self.second)
@@ -178,7 +184,7 @@ class Inspection:
         }
         reference = self.replay.episode(self.first)
         if self.replay.length == LONG:  # Too dear to try one by one.
-            inert = same(reference, self.replay.episode(self.far), tolerance=0) and not self._starts_differ
+            inert = not (self._starts_differ or self._ever_differ(len(reference)))
             return list(parts) if inert else [], [], len(parts)
 
         def matters(name: str, index: Any, share: float) -> bool:

@@ -28,12 +28,12 @@ class Replayer:
         self.blueprint, self.objective, self.length = blueprint, objective, length
         self.steps = 0
 
-    def episode(self, *before: Design, during: Schedule = lambda _: None) -> np.ndarray:
+    def episode(self, *before: Design, during: Schedule = lambda _: None, seed: int = 0) -> np.ndarray:
         """Apply designs, reset and play: cost, ending and observation, for the reset and each step."""
         with self.opened(before[-1]) as one:
             for design in before[:-1]:
                 one.apply(design)
-            first = one.reset(before[-1], seed=0)
+            first = one.reset(before[-1], seed)
             return np.array([[0, 0, *first], *self.play(one, before[-1], during)], np.float32)
 
     def starts(self, design: Design, count: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Stepping many lanes of a simulator written in JAX."""
 
 import inspect
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,7 +16,7 @@ from envpg.core.findings import PER_EPISODE, Check, Finding, idle_findings
 from envpg.core.problem import Problem
 from envpg.core.sampling import new_key
 from envpg.core.simulator import Simulator, Step
-from envpg.core.snapshot import Snapshot, fingerprint
+from envpg.core.snapshot import Snapshot, pure
 from envpg.core.space import Design, DesignSpace
 from envpg.errors import InputError
 from envpg.learn.actions import Choices, actions_of, blank_action
@@ -45,8 +45,8 @@ class JaxEngine(eqx.Module):
                     f"A learner's integers have 32 bits, in which {name!r} could not be "
                     "squared: count it in larger units"
                 )
-        reset = _pure("reset", eqx.Partial(_reset, simulator), design, key)
-        step = _pure(
+        reset = pure("reset", eqx.Partial(_reset, simulator), design, key)
+        step = pure(
             "step",
             eqx.Partial(_step, simulator, limits.auxiliary),
             reset.results,
@@ -54,7 +54,7 @@ class JaxEngine(eqx.Module):
             design,
             key,
         )
-        observe = _pure("observe", eqx.Partial(_observe, simulator), reset.results, design)
+        observe = pure("observe", eqx.Partial(_observe, simulator), reset.results, design)
         hooks = Snapshot(eqx.Partial(_hooks, simulator), observe.results, design)
         leaves = leaves_of(observe.results, simulator.observation_space)
         senses = Senses(
@@ -148,17 +148,6 @@ def _check_signatures(simulator: Simulator) -> None:
             inspect.signature(getattr(simulator, name)).bind(*wanted)
         except TypeError:
             raise InputError(f"A Simulator's {name} takes (self, {', '.join(wanted)})") from None
-
-
-def _pure(name: str, method: Callable[..., Any], *examples: Any) -> Snapshot:
-    """Python runs only while JAX traces, so its own random numbers or counters would be frozen."""
-    snapshot, again = (Snapshot(method, *examples) for _ in range(2))
-    if fingerprint(snapshot) != fingerprint(again):
-        raise InputError(
-            f"{name} differs from one call to the next: draw random numbers from `key` with "
-            "jax.random, and keep all that changes in the state"
-        )
-    return snapshot
 
 
 def _reset(simulator: Simulator, design: Design, key: PRNGKeyArray) -> Any:

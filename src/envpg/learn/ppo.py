@@ -112,7 +112,8 @@ class PPO:
             Learning.begin(actor),
             Learning.begin(new_network(world, self.width, 1, rng)),
             Scales.unknown(world),
-            *np.ones(2, np.float32),
+            np.ones((), np.float32),
+            np.ones((), np.float32),
             actor.network,
         )
 
@@ -130,9 +131,6 @@ class _Actor(NamedTuple):
 
     def __call__(self, inputs: Array, valid: Array) -> Distribution:
         return Distribution(self.network(inputs).reshape(valid.shape), valid, self.log_spread)
-
-    def within(self, least: Array, most: Array) -> "_Actor":
-        return self._replace(log_spread=self.log_spread.clip(jnp.log(least), jnp.log(most)))
 
 
 class _Agent(NamedTuple):
@@ -190,7 +188,10 @@ class _Outlook:
         excess = (excess - excess.mean()) / jnp.maximum(excess.std(), 1e-6 * scales.values.deviation)
 
         earlier = actor.parameters._replace(network=average)(*self._inputs(views, old_scales))
-        trust = trusted(trust, excess * (self.actions.log_chance(earlier, actions) - old_log_chances))
+        gains = excess * (self.actions.log_chance(earlier, actions) - old_log_chances)
+        # Forced exploration drowns the gains, just when the policy has farthest to go.
+        forced = 0.0 if isinstance(self.actions, Choices) else spread_limits(knobs.temperature)[0]
+        trust = jnp.maximum(trusted(trust, gains), forced)
 
         def actor_loss(actor: _Actor, rows: Array) -> Array:
             distribution = actor(inputs[rows], valid[rows])
@@ -209,7 +210,10 @@ class _Outlook:
         log_chances = self.actions.log_chance(actor.parameters(inputs, valid), actions)
         moved = ((log_chances - old_log_chances) ** 2).mean() / 2
         pace *= ((trust * MOVEMENT * knobs.network_rate / (moved + 1e-20)) ** 0.25).clip(0.5, 1.2)
-        actor = actor._replace(parameters=actor.parameters.within(*spread_limits(knobs.temperature)))
+        # The spread keeps its own pace, or the policy would stay noisy just when it should settle.
+        before, after = self.agent.actor.parameters.log_spread, actor.parameters.log_spread
+        log_spread = (before + (after - before) / trust).clip(*map(jnp.log, spread_limits(knobs.temperature)))
+        actor = actor._replace(parameters=actor.parameters._replace(log_spread=log_spread))
         average = optax.incremental_update(actor.parameters.network, average, AVERAGING)
         return _Agent(actor, critic, scales, pace.clip(0.01, 2.0), trust, average)
 

@@ -13,7 +13,7 @@ from jaxtyping import Array
 
 from envpg.core.external import MASK
 from envpg.core.snapshot import Snapshot
-from envpg.core.space import Design
+from envpg.core.space import Design, library_of
 from envpg.errors import InputError
 from envpg.learn.actions import Actions
 
@@ -35,11 +35,25 @@ class Leaf:
     sizes: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
 
-    def holds(self, values: Array) -> Array:
+    def __str__(self) -> str:
+        last = np.add(self.starts, self.sizes) - 1
+        values = (
+            f"whole numbers from {np.squeeze(self.starts)} to {last.squeeze()}" if self.sizes else "finite"
+        )
+        return f"{self.path or 'an array'} of shape {self.shape} ({values})"
+
+    def checked(self, value: Any) -> np.ndarray:
+        numbers = np.asarray(value, float).reshape(self.shape)
+        is_whole = not self.sizes or (numbers == numbers.round()).all()
+        if not (is_whole and self.holds(numbers[None]).all()):
+            raise ValueError(value)
+        return numbers.astype(self.dtype)
+
+    def holds(self, values: Any) -> Any:
         """For each of a batch of values: whether it is finite and, for categories, one of them."""
         rows = values.reshape(len(values), -1)
         if not self.sizes:
-            return jnp.isfinite(rows).all(axis=-1)
+            return library_of(rows).isfinite(rows).all(axis=-1)
         return ((rows >= np.array(self.starts)) & (rows < np.add(self.starts, self.sizes))).all(axis=-1)
 
     def encode(self, value: Array) -> Array:
@@ -91,17 +105,11 @@ class Senses(eqx.Module):
             observation, lambda path, _: _name(path) in paths, is_leaf_takes_path=True
         )
         try:
-            values = [
-                np.asarray(value, leaf.dtype).reshape(leaf.shape)
-                for leaf, (path, value) in zip(self.leaves, found, strict=True)
-                if _name(path) == leaf.path
-            ]
+            if [_name(path) for path, _ in found] == [leaf.path for leaf in self.leaves]:
+                return [leaf.checked(value) for leaf, (_, value) in zip(self.leaves, found, strict=True)]
         except (TypeError, ValueError):
-            values = []
-        if len(values) != len(self.leaves) or not all(np.isfinite(value).all() for value in values):
-            expected = ", ".join(f"{leaf.path or 'an array'} of shape {leaf.shape}" for leaf in self.leaves)
-            raise InputError(f"An observation holds {expected}, all finite, but got {observation!r}")
-        return values
+            pass
+        raise InputError(f"An observation holds {', '.join(map(str, self.leaves))}, but got {observation!r}")
 
 
 def leaves_of(observation: Any, space: spaces.Space | None) -> tuple[Leaf, ...]:

@@ -11,6 +11,7 @@ import jinja2
 import numpy as np
 
 from envpg.core.layout import entries
+from envpg.core.parameters import shown
 from envpg.report.figures import MOST_PARAMETERS, panels
 from envpg.runs.history import History
 
@@ -85,7 +86,7 @@ def _number(value: Any, digits: int = 6) -> str:
         return value
     if value is None or isinstance(value, jinja2.Undefined) or not np.isfinite(value):
         return "\N{EN DASH}"
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:z,.{digits}g}"
+    return shown(value, digits)
 
 
 @cache

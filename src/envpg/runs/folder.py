@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from envpg.errors import InputError
+from envpg.errors import InputError, WorkerError
 
 # Its presence marks a whole run, so it is the first file to go and the last to arrive.
 RESULT = "result.json"
@@ -28,7 +28,7 @@ def claimed(
     write_job: Callable[[Path], None],
     inputs: Iterable[Path] = (),
 ) -> Iterator[None]:
-    """Begin a run that can be resumed. Bad input within the block leaves the folder as it was."""
+    """Begin a run that can be resumed. A failure before any progress leaves the folder as it was."""
     checkpoints, former = folder / CHECKPOINTS, folder / f"{_DRAFT}former"
     with _writable(folder):
         if checkpoints.exists() and not (checkpoints / JOB).exists():
@@ -48,8 +48,9 @@ def claimed(
         draft.rename(checkpoints)
     try:
         yield
-    except InputError:
-        if not any(checkpoints.rglob("state-*")) and not any(checkpoints.glob("done-*")):
+    except Exception as error:
+        has_progress = any(checkpoints.rglob("state-*")) or any(checkpoints.glob("done-*"))
+        if not (has_progress or isinstance(error, WorkerError | OSError)):
             shutil.rmtree(checkpoints, ignore_errors=True)
             if former.exists():
                 former.rename(checkpoints)

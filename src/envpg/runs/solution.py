@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from envpg.core.constraints import ConstraintResult
-from envpg.core.parameters import describe
+from envpg.core.parameters import describe, shown
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
 from envpg.errors import InputError
@@ -44,13 +44,9 @@ class Solution:
     history: History = field(repr=False)
 
     def __str__(self) -> str:
-        low, high = self.cost_interval
-        interval = (
-            f" ({'95%: ' * (self.method != 'exact')}{low:.6g} to {high:.6g})"
-            if f"{low:.6g}" != f"{high:.6g}"
-            else ""
-        )
-        cost = f"cost {self.cost:.6g}{interval}" if math.isfinite(self.cost) else "cost unknown"
+        low, high = map(shown, self.cost_interval)
+        interval = f" ({'95%: ' * (self.method != 'exact')}{low} to {high})" * (low != high)
+        cost = f"cost {shown(self.cost)}{interval}" if math.isfinite(self.cost) else "cost unknown"
         bounds = ", ".join(f"{name} ({side})" for name, side in self.on_bounds.items())
         lines = [
             f"{self.status}{',' * (':' in self.status)} by {self.method}: {cost}"
