@@ -30,7 +30,8 @@ FIRST_SPREAD = 0.5  # of raw actions
 ACTOR_RATE, CRITIC_RATE, ENTROPY_WEIGHT = 0.15, 0.3, 0.1
 # The actor's step is adapted until a batch moves the policy by this KL divergence per unit of rate.
 MOVEMENT = 2.0
-# But only while fresh batches confirm its course by this many standard errors. Else it would follow noise.
+# Choices move so far only while fresh batches confirm their course by this many standard errors, or noise
+# would settle them for good. Numbers can come back, and slowing them leaves their spread too wide.
 CONFIRMED, LEAST_TRUST, TRUST_RATE = 1.0, 0.1, 0.1
 ITERATIONS = 350
 # One batch can tip a policy over, so the actor is averaged at this rate.
@@ -132,6 +133,9 @@ class _Actor(NamedTuple):
     def __call__(self, inputs: Array, valid: Array) -> Distribution:
         return Distribution(self.network(inputs).reshape(valid.shape), valid, self.log_spread)
 
+    def within(self, least: Array, most: Array) -> "_Actor":
+        return self._replace(log_spread=self.log_spread.clip(jnp.log(least), jnp.log(most)))
+
 
 class _Agent(NamedTuple):
     actor: Learning
@@ -187,11 +191,9 @@ class _Outlook:
         returns = (values + excess - scales.values.mean) / scales.values.deviation
         excess = (excess - excess.mean()) / jnp.maximum(excess.std(), 1e-6 * scales.values.deviation)
 
-        earlier = actor.parameters._replace(network=average)(*self._inputs(views, old_scales))
-        gains = excess * (self.actions.log_chance(earlier, actions) - old_log_chances)
-        # Forced exploration drowns the gains, just when the policy has farthest to go.
-        forced = 0.0 if isinstance(self.actions, Choices) else spread_limits(knobs.temperature)[0]
-        trust = jnp.maximum(trusted(trust, gains), forced)
+        if isinstance(self.actions, Choices):
+            earlier = actor.parameters._replace(network=average)(*self._inputs(views, old_scales))
+            trust = trusted(trust, excess * (self.actions.log_chance(earlier, actions) - old_log_chances))
 
         def actor_loss(actor: _Actor, rows: Array) -> Array:
             distribution = actor(inputs[rows], valid[rows])
@@ -210,10 +212,7 @@ class _Outlook:
         log_chances = self.actions.log_chance(actor.parameters(inputs, valid), actions)
         moved = ((log_chances - old_log_chances) ** 2).mean() / 2
         pace *= ((trust * MOVEMENT * knobs.network_rate / (moved + 1e-20)) ** 0.25).clip(0.5, 1.2)
-        # The spread keeps its own pace, or the policy would stay noisy just when it should settle.
-        before, after = self.agent.actor.parameters.log_spread, actor.parameters.log_spread
-        log_spread = (before + (after - before) / trust).clip(*map(jnp.log, spread_limits(knobs.temperature)))
-        actor = actor._replace(parameters=actor.parameters._replace(log_spread=log_spread))
+        actor = actor._replace(parameters=actor.parameters.within(*spread_limits(knobs.temperature)))
         average = optax.incremental_update(actor.parameters.network, average, AVERAGING)
         return _Agent(actor, critic, scales, pace.clip(0.01, 2.0), trust, average)
 
