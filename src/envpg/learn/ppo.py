@@ -32,7 +32,7 @@ ACTOR_RATE, CRITIC_RATE, ENTROPY_WEIGHT = 0.15, 0.3, 0.1
 MOVEMENT = 2.0
 # Choices move so far only while fresh batches confirm their course by this many standard errors, or noise
 # would settle them for good. Numbers can come back, and slowing them leaves their spread too wide.
-CONFIRMED, LEAST_TRUST, TRUST_RATE = 1.0, 0.1, 0.1
+CONFIRMED, LEAST_TRUST, TRUST_RATE, NOISY = 1.0, 0.1, 0.1, 0.25
 ITERATIONS = 350
 # One batch can tip a policy over, so the actor is averaged at this rate.
 AVERAGING = 0.08
@@ -57,10 +57,15 @@ def advantages(errors: Array, ended: Array, decay: Array) -> Array:
     return jax.lax.scan(back, jnp.zeros_like(errors[0]), (errors, ended), reverse=True)[1]
 
 
-def trusted(trust: Array, gains: Array) -> Array:
-    """The new trust, given what each step says that the latest changes to the policy have gained."""
+def trusted(trust: Array, gains: Array, noise: Array) -> Array:
+    """The new trust, given what each step says that the latest changes to the policy have gained.
+
+    `noise` is the share of the returns' spread that the critic misses. Where that is small, nothing is
+    confirmed only because nothing has been found yet, and a bold policy finds it sooner.
+    """
     standard_errors = gains.sum() / (jnp.linalg.norm(gains) + 1e-20)
-    return (trust * jnp.exp(TRUST_RATE * (standard_errors - CONFIRMED).clip(-2, 2))).clip(LEAST_TRUST, 1)
+    trust *= jnp.exp(TRUST_RATE * (standard_errors - CONFIRMED).clip(-2, 2))
+    return trust.clip(jnp.maximum(LEAST_TRUST, 1 - noise / NOISY), 1)
 
 
 def clipped_loss(ratios: Array, advantages: Array) -> Array:
@@ -189,11 +194,13 @@ class _Outlook:
         scales, factor, shift = old_scales.including(world.sense(views, unit)[0], values + excess)
         inputs, valid = self._inputs(views, scales)
         returns = (values + excess - scales.values.mean) / scales.values.deviation
+        noise = excess.std() / scales.values.deviation
         excess = (excess - excess.mean()) / jnp.maximum(excess.std(), 1e-6 * scales.values.deviation)
 
         if isinstance(self.actions, Choices):
             earlier = actor.parameters._replace(network=average)(*self._inputs(views, old_scales))
-            trust = trusted(trust, excess * (self.actions.log_chance(earlier, actions) - old_log_chances))
+            gains = excess * (self.actions.log_chance(earlier, actions) - old_log_chances)
+            trust = trusted(trust, gains, noise)
 
         def actor_loss(actor: _Actor, rows: Array) -> Array:
             distribution = actor(inputs[rows], valid[rows])
