@@ -10,9 +10,10 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from problems import cart, leaving, lottery
+from problems import cart, leaving, lottery, relays_at
 
 import envpg
+from envpg.relay import Site, Users
 
 COUNTED = """
 import sys, jax.monitoring, envpg.cli
@@ -127,3 +128,12 @@ def test_a_float_that_a_custom_derivative_reads_is_never_stale():
 def test_a_policy_that_has_been_called_can_be_pickled():
     policy = envpg.solve(cart(), steps=200_000).policy
     np.testing.assert_array_equal(policy([0.7]), pickle.loads(pickle.dumps(policy))([0.7]))
+
+
+def test_an_array_that_a_float32_program_holds_keeps_its_digits():
+    problem, design = relays_at(Site(Users.at([[0, 0], [1 / 3, 1 / 7]]), (1, 0), 1), [[0.5, 0]])
+    cost, users = envpg.value_and_grad(problem, design)[0], problem.dynamics.users
+    best = envpg.solve(problem).cost
+    holder = jax.jit(lambda x: x + users)
+    holder(1.0)
+    assert (envpg.value_and_grad(problem, design)[0], envpg.solve(problem).cost) == (cost, best)

@@ -33,9 +33,14 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         )
         with _LOOKING_UP:
             program = _program(function, structure, forms, jax.enable_x64.value, jax.default_device.value)
-        return program(*(leaf for leaf in leaves if isinstance(leaf, _ARRAYS)))
+        return program(*(fresh(leaf) for leaf in leaves if isinstance(leaf, _ARRAYS)))
 
     return call
+
+
+def fresh(array: Any) -> Any:
+    """While JAX's converted copy of a NumPy array lives, JAX reuses it in any precision. A view is new."""
+    return array.view() if isinstance(array, np.ndarray) else array
 
 
 @contextmanager

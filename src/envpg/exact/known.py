@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from envpg.core.compiling import fresh
 from envpg.core.constraints import Limits, selected
 from envpg.core.model import Model
 from envpg.core.objectives import AverageCost, Objective, UntilTerminal
@@ -132,7 +133,7 @@ class KnownProblem(NamedTuple):
     def on_device(self) -> "KnownProblem":
         """For many calls, so that large tables are handed to JAX once."""
         return jax.tree.map(
-            lambda leaf: jax.device_put(leaf, may_alias=True) if eqx.is_array(leaf) else leaf, self
+            lambda leaf: jax.device_put(fresh(leaf), may_alias=True) if eqx.is_array(leaf) else leaf, self
         )
 
     def shape(self, model: Model) -> tuple[int, int]:
