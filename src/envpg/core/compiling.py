@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,6 +19,7 @@ KEPT_FILES, KEPT_BYTES = 2_000, 500_000_000  # on disk
 # On a CPU, XLA hands sums to a library that needs every term written out, which a large table cannot afford.
 _FUSED_SUMS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _ARRAYS = np.ndarray, np.generic, jax.Array
+_FIXED = object()
 _LOOKING_UP, _CHANGING_SETTINGS = threading.Lock(), threading.Lock()
 
 
@@ -27,13 +28,17 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
-        forms: Any = tuple(
-            _Array(leaf.shape, leaf.dtype) if isinstance(leaf, _ARRAYS) else (type(leaf), leaf)
-            for leaf in leaves
-        )
+        forms, arrays = list[tuple](), []
+        for leaf in leaves:
+            if isinstance(leaf, _ARRAYS):
+                forms.append((leaf.shape, leaf.dtype))
+                arrays.append(fresh(leaf))
+            else:
+                forms.append((_FIXED, leaf, type(leaf)))
+        scope = jax.enable_x64.value, jax.default_device.value
         with _LOOKING_UP:
-            program = _program(function, structure, forms, jax.enable_x64.value, jax.default_device.value)
-        return program(*(fresh(leaf) for leaf in leaves if isinstance(leaf, _ARRAYS)))
+            program = _program(function, structure, tuple(forms), scope)
+        return program(*arrays)
 
     return call
 
@@ -61,15 +66,10 @@ def kept_on_disk() -> Iterator[None]:
             compilation_cache.reset_cache()
 
 
-class _Array(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: Any
-
-
 class _Program:
     """Compiled at its first call. Other threads wait for that, or else each would compile it too."""
 
-    def __init__(self, function: Callable[..., Any], structure: Any, forms: tuple, *scope: Any) -> None:
+    def __init__(self, function: Callable[..., Any], structure: Any, forms: tuple, scope: tuple) -> None:
         self.function, self.structure, self.forms = function, structure, forms
         self.lock = threading.Lock()
         self.executable: Any = None
@@ -82,7 +82,7 @@ class _Program:
     def _compiled(self, examples: tuple) -> Any:
         def rebuilt(*arrays: Any) -> Any:
             rest = iter(arrays)
-            leaves = [next(rest) if isinstance(form, _Array) else form[1] for form in self.forms]
+            leaves = [form[1] if form[0] is _FIXED else next(rest) for form in self.forms]
             return self.function(*jax.tree.unflatten(self.structure, leaves))
 
         rebuilt.__name__ = self.function.__name__
