@@ -9,6 +9,13 @@ if jax.__version_info__ < (0, 11):
         "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
     )
 
+# With a core to itself, a worker's threads do not spin on the other's.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(
+        0, cores[int(worker[2:]) % len(cores) :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])]
+    )
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _private_compilation_cache(tmp_path_factory):

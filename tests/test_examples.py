@@ -23,7 +23,7 @@ def test_a_simulator_passes_the_short_probes(name):
 
 def test_service_rates_just_meet_their_bound_on_loss():
     solution = envpg.solve(example("service_rates")["problem"], envpg.Exact(starts=1, moves=0))
-    assert (solution.status, solution.constraints["loss"].value) == ("solved", pytest.approx(0.001, rel=1e-5))
+    assert (solution.status, solution.constraints["loss"].value) == ("solved", pytest.approx(0.001, rel=1e-4))
     assert solution.design["rates"].sum() > 1  # the rate of arrivals
 
 

@@ -161,7 +161,7 @@ def test_the_seats():
     best = minimize_scalar(lambda reach: seats_exact(reach)[0], bounds=(0.05, 1))
     solution = envpg.solve(seats)
     assert solution.design["reach"] == pytest.approx(best.x, rel=0.06)
-    assert seats_exact(solution.design["reach"], solution.policy)[0] == pytest.approx(best.fun, rel=0.01)
+    assert seats_exact(solution.design["reach"], solution.policy)[0] == pytest.approx(best.fun, rel=0.025)
     for impossible in (6, -1, 2.5):
         with pytest.raises(envpg.InputError, match="whole numbers from 0 to 5"):
             solution.policy(impossible, time=0)

@@ -8,10 +8,8 @@ from problems import leaving
 
 import envpg
 from envpg.cli import main
-from envpg.paper import experiment
+from envpg.paper import experiment, figure
 from envpg.relay import read_users
-
-RELIABILITIES = 1.0, 0.85  # those that the figure shows
 
 
 def test_the_generated_users_are_those_of_the_example_file():
@@ -21,9 +19,10 @@ def test_the_generated_users_are_those_of_the_example_file():
 
 def test_the_command_writes_the_table_and_the_figure(tmp_path, monkeypatch, capsys):
     tiny = experiment.Budget(1, 100_000, 200_000, envpg.Oracle(iterations=400))
-    cases = [*product(("paper", "oracle"), RELIABILITIES, [0]), ("learn", 1.0, 0), ("exact", 1.0, 0)]
+    panels = {name: (method, 1.0) for name, (method, _) in figure.PANELS.items()}
+    monkeypatch.setattr(figure, "PANELS", panels)
     monkeypatch.setattr(experiment, "QUICK", tiny)
-    monkeypatch.setattr(experiment, "cases", lambda *_: cases)
+    monkeypatch.setattr(experiment, "cases", lambda *_: product(experiment.METHODS, [1.0], [0]))
     assert main(["paper", "--quick", "--out", str(tmp_path)]) == 0
     with (tmp_path / "table.csv").open() as file:
         table = {

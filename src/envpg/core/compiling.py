@@ -96,9 +96,8 @@ _program = lru_cache(KEPT_PROGRAMS)(_Program)
 
 
 def _abstract(array: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(
-        array.shape, jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
-    )
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
+    return jax.ShapeDtypeStruct(array.shape, dtype)
 
 
 @cache

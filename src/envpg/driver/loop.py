@@ -49,7 +49,7 @@ def drive(
         checkpoints = folder and _checkpoints(brief, job, folder)
         standings, records, seconds = (checkpoints and checkpoints.latest()) or Progress(Standings())
         standings = standings._replace(steps=standings.steps + job.steps_so_far)
-        began = began - seconds
+        began -= seconds
 
         def so_far() -> Progress:
             return Progress(standings, records, time.perf_counter() - began)

@@ -20,8 +20,8 @@ from envpg.core.space import Design
 from envpg.exact import direct
 from envpg.exact.sweeps import Goal, Linear, settle
 
-# Up to here tables are solved densely, which is the faster. Other models are for longer, since they cannot
-# be factorised if sweeps stall. Past that no square matrix is ever built.
+# Up to here tables are solved densely, which is the faster. Other models stay dense for longer, since they
+# cannot be factorised if sweeps stall. Past that no square matrix is ever built.
 DENSE_TABLES, DENSE_STATES = 100, 300
 # A transition less likely than this is not counted as a way to reach anything.
 NEGLIGIBLE = 1e-12
