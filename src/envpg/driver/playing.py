@@ -1,8 +1,10 @@
 """A user's policy, as compiled code can play it on a simulator."""
 
 import inspect
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import jax
@@ -36,7 +38,8 @@ def playable(policy: Any, world: World) -> Iterator[Policy]:
             )
         yield _FunctionPolicy(snapshot, takes_time, blank)
         return
-    in_python = _InPython(policy, blank)
+    in_python = _stand_in(threading.get_ident(), blank.shape, blank.dtype)
+    in_python.function, in_python.error = policy, None
     try:
         yield _FunctionPolicy(in_python, takes_time, blank)
     except InputError:
@@ -77,9 +80,11 @@ class _FunctionPolicy(Policy):
 class _InPython:
     """Beside an environment, a policy is any Python, and gets what the environment would give it."""
 
-    def __init__(self, function: Callable[..., Any], blank: np.ndarray) -> None:
-        self.function, self.blank = function, blank
-        self.error: Exception | None = None
+    function: Callable[..., Any]
+    error: Exception | None
+
+    def __init__(self, blank: np.ndarray) -> None:
+        self.blank = blank
 
     def __call__(self, observation: Any, *time: Array) -> Array:
         view = observation, *(step.astype(int) for step in time)
@@ -102,3 +107,9 @@ class _InPython:
             return np.full_like(
                 self.blank, np.nan if self.blank.dtype.kind == "f" else np.iinfo(np.int32).min
             )
+
+
+@cache
+def _stand_in(thread: int, shape: tuple[int, ...], dtype: np.dtype) -> _InPython:
+    """A thread's policies take turns in one, so that a new policy needs no new program."""
+    return _InPython(np.zeros(shape, dtype))

@@ -34,7 +34,8 @@ class NetworkPolicy(Policy):
         horizon = self.senses.horizon
         when: Any = np.float32(0 if horizon is None else checked_time(time, horizon))
         draws = uniform_draws(key, (parts(self.senses.actions),)) if self.randomised else None
-        return as_action(self._act(self.senses.checked(observation), when, draws))
+        # Equinox takes longer to bind a method than the network takes to act.
+        return as_action(self._act(Senses.checked(self.senses, observation), when, draws))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_act"}
