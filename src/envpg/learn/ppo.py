@@ -27,7 +27,7 @@ CLIP = 0.2
 TRACE_DECAY = 0.8
 FIRST_SPREAD = 0.5  # of raw actions
 # PPO's shares of the annealed knobs. It takes many more steps on each batch than Algorithm 1.
-ACTOR_RATE, CRITIC_RATE, ENTROPY_WEIGHT = 0.15, 0.3, 0.1
+ACTOR_RATE, CRITIC_RATE, ENTROPY_WEIGHT = 0.15, 0.3, 0.5
 # The actor's step is adapted until a batch moves the policy by this KL divergence per unit of rate.
 MOVEMENT = 2.0
 # Choices move so far only while fresh batches confirm their course by this many standard errors, or noise
