@@ -1,4 +1,4 @@
-"""Problems and files for the survey. No default was tuned to any of them."""
+"""Problems and files for the survey. Only the machine had a say in any default."""
 
 import json
 from pathlib import Path

@@ -100,9 +100,8 @@ class _InPython:
     def _action(self, view: tuple) -> np.ndarray:
         try:
             return np.asarray(self.function(*view), self.blank.dtype).reshape(self.blank.shape)
-        except (
-            Exception
-        ) as error:  # It counts only if the lane's episode is running, which refuses this action.
+        except Exception as error:
+            # It counts only if the lane's episode is running, which refuses this action.
             self.error = error
             return np.full_like(
                 self.blank, np.nan if self.blank.dtype.kind == "f" else np.iinfo(np.int32).min

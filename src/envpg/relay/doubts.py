@@ -80,8 +80,9 @@ def _likely_slip(users: Users, place: np.ndarray) -> str | None:
         f"the {first} probably has the wrong sign": place * (-1, 1),
         f"the {second} probably has the wrong sign": place * (1, -1),
     }
-    cause = min(slips, key=lambda cause: _gaps(users, slips[cause]).min())
-    if FAR * _gaps(users, slips[cause]).min() < _gaps(users, place).min():
+    gaps = {cause: _gaps(users, mended).min() for cause, mended in slips.items()}
+    cause = min(gaps, key=gaps.__getitem__)
+    if FAR * gaps[cause] < _gaps(users, place).min():
         return f"{cause}, as {_shown(slips[cause])} is near them"
     return None
 

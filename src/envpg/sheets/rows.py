@@ -78,7 +78,7 @@ def read_sheet(file: TextIO, find_header: Callable[[list[str]], Header]) -> Shee
 
 
 def _plain_sheet(text: list[str], header: Header) -> Sheet | None:
-    """NumPy reads a table five times as fast, but only one in which there is nothing to interpret."""
+    """NumPy reads a table over twice as fast, but only one in which there is nothing to interpret."""
     whole, wanted = "".join(text[1:]).lower(), set(header.numeric.values())
     words = len(wanted) < len(header.titles) and _TOTAL_WORD.search(whole)
     is_quoted = '"' in whole or text[0].count('"') % 2
