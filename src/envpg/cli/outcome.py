@@ -60,8 +60,7 @@ def _plan_lines(result: dict[str, Any]) -> Iterator[str]:
     elif plan["saving"] is not None:
         than = "cheaper than k-means" if plan["saving"] > -1e-9 else "dearer than k-means without limits"
         yield f"{longest}. {abs(plan['saving']):.1%} {than}"
-    if site["equal_weights"]:
-        yield "All users count equally: --weight-column can name their weights"
+    yield from plan.get("assumptions", ())
     altitude = "  altitude m" if site["air_to_ground"] else ""
     axes = "".join(f"{axis:>14}" for axis in site["axes"])
     yield f"{'':9}{axes}{altitude}{'users':>9}{'load':>6}  sends to"
@@ -82,3 +81,4 @@ def _curve_lines(result: dict[str, Any]) -> Iterator[str]:
         saving = f"{row['saving']:z.1%}" if solved and not row["left_out"] else ""
         left_out = f", {row['left_out']:,} left out" if row["left_out"] else ""
         yield f"{row['relays']:6}{cost:>14}{saving:>9}{row['longest_link']:14.4g}  {row['status']}{left_out}"
+    yield from result.get("assumptions", ())

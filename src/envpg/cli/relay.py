@@ -71,7 +71,9 @@ def relay(
     ] = None,
     ceiling: Annotated[float, _option(COSTS, "The highest altitude, in m.")] = 120.0,
     frequency: Annotated[float, _option(COSTS, "Of the air-to-ground link, in GHz.")] = 2.0,
-    unit_metres: Annotated[float, _option(COSTS, "The metres in one unit of x and y, for that link.")] = 1.0,
+    unit_metres: Annotated[
+        float | None, _option(COSTS, "The metres in one unit of x and y: by default as titled, or 1.")
+    ] = None,
     reliability: Annotated[float, _option(COSTS, "The chance that a hop reaches its target.")] = 1.0,
     sharpness: Annotated[
         float, _option(COSTS, "How strongly a missed hop favours near targets, per squared length.")

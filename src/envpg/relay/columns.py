@@ -83,6 +83,12 @@ class Columns(NamedTuple):
                 return Header(line, separator, titles, numeric, self.place("id", titles, line))
         raise self._explain_missing_header(top, pairs)
 
+    def planar_unit(self, titles: tuple[str, ...]) -> str | None:
+        """The unit that x and y are titled with; "" if only their being planar is stated, and else None."""
+        if units := [unit.strip().lower() for title in titles[:2] for unit in UNIT.findall(title)]:
+            return units[0]
+        return "" if self.x or self.y or plain_name(titles[0]) == "easting" else None
+
     def _explain_missing_header(self, top: list[str], pairs: list | tuple) -> TableError:
         if not "".join(top).strip():
             return TableError(

@@ -1,19 +1,27 @@
 """Places that are probably mistakes, and their likely causes."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from envpg.errors import InputError, SettingError
 from envpg.relay.frame import WIDEST_RADIUS, arcs
-from envpg.relay.users import Users
+from envpg.relay.users import GRID_OFFSET, Users, could_be_degrees
 
 if TYPE_CHECKING:
     from envpg.relay.site import Site
 
 # A base this many times as far from every user as they are spread is probably a slip.
 FAR = 10
+# A length of this many diagonals of the site makes no sense there. Past the second figure it stands for
+# "no limit" in km too.
+DISPROPORTION, ROUND_THE_EARTH = 2, 40_000
+_DEGREES = (
+    "If X and Y are degrees, give --lon-column X --lat-column Y and places as LAT,LON "
+    "(in Python, geographic users)"
+)
+_PLANAR = "If they are planar, say so with --x-column X --y-column Y (geographic=False)"
 
 
 def check_geography(site: "Site") -> None:
@@ -35,26 +43,63 @@ def check_geography(site: "Site") -> None:
         )
 
 
+def check_planar(site: "Site") -> None:
+    """Refuse settings that only make sense if x and y are something other than they are taken for."""
+    users = site.users
+    degrees = users.unit is None and site.unit_metres is None and could_be_degrees(users.positions)
+    for name, places in (("base", site.bases), ("fixed", site.fixed_relays)):
+        for place in places:
+            is_swapped = (remote := _remoteness(users, place)) and not _remoteness(users, place[::-1])
+            if is_swapped and (degrees or abs(place).max() > GRID_OFFSET):
+                fix = f"{_DEGREES}. {_PLANAR}" if degrees else "Give it as X,Y"
+                raise SettingError(name, f"{_shown(place)} {remote}, but is near them if swapped. {fix}")
+
+    # A base that was given as LAT,LON must not make the site look large.
+    to_base = min(_gaps(users, place).min() for base in site.bases for place in (base, base[::-1]))
+    size = max(float(np.linalg.norm(np.ptp(users.positions, axis=0))), to_base)
+    for name in ("access_range", "backhaul_range", "min_separation") if degrees else ():
+        if DISPROPORTION * size < (length := getattr(site, name) or 0) < ROUND_THE_EARTH:
+            fault = f"{length:g} is out of all proportion to a site that is {size:.3g} across"
+            raise SettingError(name, f"{fault}. {_DEGREES}. {_PLANAR}")
+    if site.air_to_ground and site.stated_metres is None and (users.unit or size < site.ceiling / 2):
+        why = (
+            f"the unit {users.unit!r} is unknown" if users.unit else f"the site would be {size:.3g} m across"
+        )
+        fault = f"must give the length of a unit of x and y, such as 1000 for km or 1 for m, as {why}"
+        raise SettingError("unit_metres", f"{fault}. {_DEGREES}" if degrees else fault)
+
+
+def check_zones(site: "Site") -> None:
+    """Refuse zones that miss the site only because they are in other coordinates."""
+    import shapely
+
+    if site.no_fly.is_empty or _has_zones_near(site, site.no_fly):
+        return
+    fault, first = "has no zone near the site", "the longitude" if site.users.geographic else "x"
+    if _has_zones_near(site, shapely.transform(site.no_fly, lambda points: points[:, ::-1])):
+        raise SettingError("no_fly", f"{fault}, unless its axes are swapped: put {first} first, or omit it")
+    if not site.users.geographic:
+        low, high = np.reshape(site.no_fly.bounds, (2, 2))
+        gap = np.linalg.norm(site.frame.centre - site.frame.centre.clip(low, high))
+        if gap > FAR * max(site.span, *(high - low)):
+            places = f"its zones are at {_shown(low)} and the users at {_shown(site.users.positions[0])}"
+            raise SettingError("no_fly", f"{fault}: {places}. Give both in the same coordinates, or omit it")
+
+
 def doubts_about(site: "Site") -> Iterator[str]:
-    users, width = site.users, site.span * site.metres
+    users = site.users
     remote = [(base, words) for base in site.bases if (words := _remoteness(users, base))]
     for base, words in remote:
         yield f"The base {_shown(base)} {words}: {_likely_slip(users, base) or 'check its position'}"
-    if site.air_to_ground and not users.geographic and width < site.ceiling / 2:
-        yield f"The site is only {width:.3g} m wide: set --unit-metres if x and y are not metres"
-    if site.no_fly is not None and not _has_zones_near(site):
-        yield "No no-fly zone is near the site: give zones in the users' coordinates, x or longitude first"
-    if remote and not users.geographic and abs(users.positions).max() <= 180:
-        yield "If x and y are degrees, give --lon-column x --lat-column y, and the base as LAT,LON"
+    if site.no_fly is not None and not _has_zones_near(site, site.no_fly):
+        yield "No no-fly zone is near the site"
 
 
-def _has_zones_near(site: "Site") -> bool:
+def _has_zones_near(site: "Site", zones: Any) -> bool:
     import shapely
 
     reach = 3 * (site.span or 1)
-    return site.frame.shapes_in_plane(site.no_fly, reach).intersects(
-        shapely.box(-reach, -reach, reach, reach)
-    )
+    return site.frame.shapes_in_plane(zones, reach).intersects(shapely.box(-reach, -reach, reach, reach))
 
 
 def _gaps(users: Users, place: np.ndarray) -> np.ndarray:

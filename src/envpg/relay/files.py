@@ -12,6 +12,7 @@ from envpg.errors import SolveError
 from envpg.relay.picture import save_picture
 from envpg.relay.plan import LEFT_OUT, Plan, Routes
 from envpg.relay.site import Site
+from envpg.relay.users import could_be_degrees
 from envpg.runs.folder import write_csv
 from envpg.runs.solution import write_solution
 
@@ -176,6 +177,17 @@ def _stated(site: Site) -> dict[str, Any]:
     }
 
 
+def _assumptions(site: Site) -> Iterator[str]:
+    """How the input was read, where it might have been meant otherwise."""
+    users = site.users
+    if not users.geographic:
+        unit = f", in units of {site.metres:g} m" if site.air_to_ground else ""
+        other = users.unit is None and could_be_degrees(users.positions)
+        yield f"Coordinates were read as planar{unit}{': --lon-column and --lat-column read degrees' * other}"
+    if not np.ptp(users.weights):
+        yield "All users count equally: --weight-column can name their weights"
+
+
 def _figures(plan: Plan, relays: list[dict[str, Any]]) -> dict[str, Any]:
     weights = plan.site.users.weights
     return {
@@ -187,6 +199,7 @@ def _figures(plan: Plan, relays: list[dict[str, Any]]) -> dict[str, Any]:
         "served_share": float(weights[plan.served].sum() / weights.sum()),
         "breaches": plan.breaches(),
         "doubts": plan.site.doubts,
+        "assumptions": list(_assumptions(plan.site)),
         "decimals": plan.site.decimals,
         "relays": relays,
     }

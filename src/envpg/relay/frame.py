@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from envpg.relay.polygons import polygons_of, repeated_around, valid_union
+
 EARTH_RADIUS = 6_371.0  # km
 # This far from its centre the projection overstates a length by 0.41%, and it never understates one.
 WIDEST_RADIUS = 1_000.0
@@ -40,7 +42,7 @@ class Flat:
     def shapes_in_plane(self, shapes: Any, reach: float) -> Any:
         import shapely
 
-        return shapely.transform(_valid_union(polygons_of(shapes)), self.to_plane)
+        return shapely.transform(valid_union(polygons_of(shapes)), self.to_plane)
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class Globe:
         near = shapely.segmentize(
             shapely.intersection(repeated_around(shapes, self.centre), window), LONGEST_EDGE
         )
-        return _valid_union(
+        return valid_union(
             polygons_of(shapely.transform(near, lambda points: self.to_plane(points[:, ::-1])))
         )
 
@@ -123,48 +125,6 @@ def arcs(positions: ArrayLike, other: ArrayLike) -> np.ndarray:
     """Rough distances in km, for judging whether places belong together."""
     chords = np.linalg.norm(directions(positions) - directions(other), axis=-1)
     return 2 * EARTH_RADIUS * np.arcsin(chords.clip(0, 2) / 2)
-
-
-def repeated_around(shapes: Any, centre: np.ndarray) -> Any:
-    """Polygons in longitude and latitude as one shape, repeated a turn either way.
-
-    GeoJSON takes an edge from 179 to -179 the long way round. Near that meridian or a pole, where
-    `centre` is, whoever drew it meant the short way.
-    """
-    import shapely
-
-    short_way = abs(centre[1]) > 150 or abs(centre[0]) > 75
-
-    def area(ring: Any) -> Any:
-        points = shapely.get_coordinates(ring)
-        jumps = np.diff(points[:, 0])
-        turns = np.where(short_way & (abs(jumps) > 180) & (abs(jumps) < 360), -np.sign(jumps), 0)
-        if not (turns.sum() and (abs(jumps) == 360).any()):
-            points[1:, 0] += 360 * turns.cumsum()
-            if turns.sum():  # It goes round a pole.
-                pole = np.copysign(90, points[:, 1].mean())
-                points = np.vstack([points, [points[-1, 0], pole], [points[0, 0], pole]])
-        return _valid_union(
-            [shapely.Polygon(points + turn) for turn in np.outer([-720, -360, 0, 360, 720], [1, 0])]
-        )
-
-    areas = [list(map(area, shapely.get_rings(polygon))) for polygon in polygons_of(shapes)]
-    return shapely.union_all(
-        [shell - shapely.union_all(holes) if holes else shell for shell, *holes in areas]
-    )
-
-
-def polygons_of(shapes: Any) -> list[Any]:
-    import shapely
-
-    parts = shapely.get_parts(shapely.get_parts(shapes))
-    return [part for part in parts if part.geom_type == "Polygon" and not part.is_empty]
-
-
-def _valid_union(polygons: Any) -> Any:
-    import shapely
-
-    return shapely.union_all(shapely.make_valid(polygons, method="structure", keep_collapsed=False))
 
 
 def _columnwise(function: Any, pairs: np.ndarray) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Points and polygons from GeoJSON (RFC 7946), also in the other reference systems that QGIS may save."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from envpg.relay import users
 from envpg.relay.columns import Columns
+from envpg.relay.polygons import parts_of, reprojected
 from envpg.sheets.cells import TableError, parse_numbers
 from envpg.sheets.rows import Sheet, opened
 
@@ -21,7 +24,8 @@ def read_points(file: TextIO, columns: Columns) -> Sheet:
     document = _parsed(text)
     features = _features(document)
     numbers = list(range(1, len(features) + 1))
-    longitudes, latitudes = _in_degrees(document, np.array(list(map(_point, features, numbers)))).T
+    points = np.array(list(map(_point, features, numbers)))
+    longitudes, latitudes = _ReferenceSystem(document).to_degrees(points).T
     found = {"lat": latitudes, "lon": longitudes}
 
     properties: list[dict] = [
@@ -48,30 +52,35 @@ def read_zones(path: str | Path, geographic: bool) -> Any:
     import shapely
 
     with opened(path) as file:
-        document, zones = _parsed(file.read()), []
-        for number, feature in enumerate(_features(document), 1):
-            try:
-                shape = shapely.from_geojson(json.dumps(feature.get("geometry")))
-            except shapely.errors.GEOSException as error:
-                raise TableError(f"feature {number} has a broken geometry ({error})") from None
-            parts = shapely.get_parts(shapely.get_parts(shape))
-            for part in (part for part in parts if part.geom_type != "Polygon"):
-                raise TableError(
-                    f"feature {number} is a {part.geom_type}, which has no area: buffer it to a polygon"
-                )
-            zones += list(parts)
+        document = _parsed(file.read())
+        zones = [zone for pair in enumerate(_features(document), 1) for zone in _polygons(*pair)]
         if shapely.get_num_coordinates(zones).sum() > MAX_ZONE_CORNERS:
             raise TableError(
                 f"more than {MAX_ZONE_CORNERS:,} corners: simplify the zones, or cut them to the region"
             )
-        if not geographic:
+        if not (geographic and zones):
             return shapely.GeometryCollection(zones)
-        shapes = shapely.transform(
-            shapely.GeometryCollection(zones), lambda points: _in_degrees(document, points)
-        )
-        if fault := users.off_the_globe(shapely.get_coordinates(shapes)[:, ::-1]):
+        system = _ReferenceSystem(document)
+        if fault := users.off_the_globe(system.to_degrees(shapely.get_coordinates(zones))[:, ::-1]):
             raise TableError(f"{fault[1]}. GeoJSON puts the longitude first")
-        return shapes
+        if system.transformer is not None:
+            zones = reprojected(zones, system.to_degrees, system.transformer.source_crs.is_geographic)
+        return shapely.GeometryCollection(zones)
+
+
+def _polygons(number: int, feature: dict[str, Any]) -> list[Any]:
+    """A feature without a geometry is nowhere, as RFC 7946 allows."""
+    import shapely
+
+    if feature.get("geometry", {}) is None:
+        return []
+    try:
+        parts = parts_of(shapely.from_geojson(json.dumps(feature.get("geometry", {}))))
+    except shapely.errors.GEOSException as error:
+        raise TableError(f"feature {number} has a broken geometry ({error})") from None
+    for part in (part for part in parts if part.geom_type != "Polygon"):
+        raise TableError(f"feature {number} is a {part.geom_type}, which has no area: buffer it to a polygon")
+    return parts
 
 
 def _parsed(text: str) -> Any:
@@ -108,19 +117,30 @@ def _point(feature: dict[str, Any], number: int) -> tuple[float, float]:
     raise TableError(f"feature {number} has no geometry: give it a Point, or delete it")
 
 
-def _in_degrees(document: dict[str, Any], points: np.ndarray) -> np.ndarray:
-    """Rows of longitude and latitude."""
-    if not document.get("crs"):
-        return points.astype(float)
+class _ReferenceSystem:
+    def __init__(self, document: dict[str, Any]) -> None:
+        self.transformer: Any = None
+        if document.get("crs"):
+            import pyproj
+
+            with _fitting_crs():
+                name = document["crs"]["properties"]["name"]
+                self.transformer = pyproj.Transformer.from_crs(name, "OGC:CRS84", always_xy=True)
+
+    def to_degrees(self, points: np.ndarray) -> np.ndarray:
+        """Rows of longitude and latitude."""
+        if self.transformer is None:
+            return points.astype(float)
+        with _fitting_crs():
+            return np.column_stack(self.transformer.transform(*points.T.tolist(), errcheck=True))
+
+
+@contextmanager
+def _fitting_crs() -> Iterator[None]:
     import pyproj
 
     try:
-        transformer = pyproj.Transformer.from_crs(
-            document["crs"]["properties"]["name"], "OGC:CRS84", always_xy=True
-        )
-        return np.column_stack(
-            transformer.transform(points[:, 0].tolist(), points[:, 1].tolist(), errcheck=True)
-        )
+        yield
     except (pyproj.exceptions.ProjError, KeyError, TypeError):
         raise TableError("its crs is unknown, or does not fit its coordinates: save it in WGS 84") from None
 

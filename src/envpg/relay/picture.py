@@ -12,8 +12,8 @@ from matplotlib.patches import Circle, Patch, PathPatch
 from matplotlib.path import Path as Outline
 from matplotlib.ticker import MaxNLocator
 
-from envpg.relay.frame import polygons_of
 from envpg.relay.plan import Plan
+from envpg.relay.polygons import polygons_of
 from envpg.relay.site import Site
 
 INK, ALARM = "#222222", "#c1121f"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from envpg.relay.frame import polygons_of, repeated_around
+from envpg.relay.polygons import polygons_of, repeated_around
 from envpg.relay.site import Site
 
 if TYPE_CHECKING:

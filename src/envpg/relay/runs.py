@@ -82,7 +82,7 @@ def begun(
         np.savez(folder / "users.npz", positions=users.positions, weights=users.weights)
         stated = {field.name: getattr(site, field.name) for field in fields(site)}
         stated |= {
-            "users": {"ids": users.ids, "geographic": users.geographic},
+            "users": {"ids": users.ids, "geographic": users.geographic, "unit": users.unit},
             "no_fly": None if site.no_fly is None else site.no_fly.wkb_hex,
         }
         job = {"command": "relay", "counts": counts, "method": method, "steps": steps, "seed": seed}
@@ -180,7 +180,7 @@ def _written_curve(rows: list[dict[str, Any]], run: Path, inputs: list[Path]) ->
         status = "solved" if any(row["status"] == "solved" for row in rows) else rows[-1]["status"]
         last = run / _folder_name(counts[-1])
         with reading(last) as largest:
-            advice = {name: largest["plan"][name] for name in ("breaches", "doubts")}
+            advice = {name: largest["plan"][name] for name in ("breaches", "doubts", "assumptions")}
         return write_result({"status": status, "curve": rows, **advice}, draft)
 
 
@@ -212,6 +212,7 @@ def _site(stated: dict[str, Any], run: Path) -> Site:
             arrays["weights"],
             tuple(stated["users"]["ids"]),
             stated["users"]["geographic"],
+            stated["users"]["unit"],
         )
     zones = None
     if stated["no_fly"] is not None:

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from envpg.errors import SettingError
 from envpg.limits import is_whole
 from envpg.relay.air import TERRAINS
-from envpg.relay.doubts import check_geography, doubts_about
+from envpg.relay.doubts import check_geography, check_planar, check_zones, doubts_about
 from envpg.relay.frame import Flat, Frame, Globe
+from envpg.relay.polygons import parts_of
 from envpg.relay.users import Users, off_the_globe
 
 MAX_RELAYS, MAX_BASES = 200, 100
@@ -22,6 +23,17 @@ MAX_EXPONENT = 8
 # Learners square costs in float32.
 COSTS = 1e-14, 1e16
 LOWEST_ALTITUDE = 10.0  # m
+# The units that a column's title may give.
+METRES = {
+    name: metres
+    for metres, names in (
+        (1.0, "m metre metres meter meters"),
+        (1000.0, "km kilometre kilometres kilometer kilometers"),
+        (0.3048, "ft foot feet"),
+        (1609.344, "mi mile miles"),
+    )
+    for name in names.split()
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +57,7 @@ class Site:
     air_to_ground: str | None = None  # a terrain, whose path loss replaces the power of the length
     ceiling: float = 120.0  # m
     frequency: float = 2.0  # GHz
-    unit_metres: float = 1.0  # the length of a planar unit
+    unit_metres: float | None = None  # the length of a planar unit; by default as its title says, or 1
     access_range: float | None = None
     backhaul_range: float | None = None
     min_separation: float | None = None
@@ -57,6 +69,10 @@ class Site:
         self._check_numbers()
         if self.users.geographic:
             check_geography(self)
+        else:
+            check_planar(self)
+        if self.no_fly is not None:
+            check_zones(self)
         if (span := self.span) and not self.air_to_ground and not COSTS[0] <= span**self.exponent <= COSTS[1]:
             least, most = np.power(COSTS, 1 / self.exponent)
             raise SettingError(
@@ -87,7 +103,11 @@ class Site:
     @property
     def metres(self) -> float:
         """In one unit of length."""
-        return 1000.0 if self.users.geographic else self.unit_metres
+        return 1000.0 if self.users.geographic else self.stated_metres or 1.0
+
+    @property
+    def stated_metres(self) -> float | None:
+        return self.unit_metres or METRES.get(self.users.unit or "")
 
     @cached_property
     def frame(self) -> Frame:
@@ -181,5 +201,8 @@ class Site:
             raise SettingError(
                 "no_fly", "must be one Shapely geometry, as from read_zones or shapely.union_all"
             )
+        for part in [] if self.no_fly is None else parts_of(self.no_fly):
+            if part.geom_type != "Polygon":
+                raise SettingError("no_fly", f"holds a {part.geom_type}, which has no area: buffer it")
         if self.partial and self.access_range is None:
             raise SettingError("partial", "leaves out users beyond the access range, so give that too")

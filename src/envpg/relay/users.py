@@ -9,6 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from envpg.errors import InputError
 
 MAX_USERS = 2_000_000
+# No land lies within five degrees of 0,0, so real users this far from it have none there.
+OPEN_SEA = 3.0
+# In metres on a national grid, real places are farther than this from the origin.
+GRID_OFFSET = 10_000.0
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,8 @@ class Users:
     weights: NDArray[np.float64]
     ids: tuple[str, ...]
     geographic: bool = False
+    # Of x and y: "" if they are known to be planar, and None if nothing says that they are not degrees.
+    unit: str | None = None
 
     @staticmethod
     def at(
@@ -26,15 +32,18 @@ class Users:
         weights: ArrayLike | None = None,
         ids: Sequence[str] | None = None,
         *,
-        geographic: bool = False,
+        geographic: bool | None = None,
     ) -> "Users":
-        """Users from arrays. Those without an id are user-1, user-2 and so on."""
+        """Users from arrays. Those without an id are user-1, user-2 and so on.
+
+        Positions are planar unless `geographic` is true. False also vouches that they are not degrees.
+        """
         positions = np.array(positions, dtype=float)
         if positions.shape[1:] != (2,) or not positions.size or not np.isfinite(positions).all():
             raise InputError("positions must be one or more rows of two finite numbers")
         if len(positions) > MAX_USERS:
             raise InputError(too_many_users())
-        if geographic and (fault := off_the_globe(positions)):
+        if geographic and (fault := off_the_globe(positions) or failed_geocode(positions, True)):
             raise InputError(f"user {fault[0] + 1}: {fault[1]}")
         weights = np.ones(len(positions)) if weights is None else np.array(weights, dtype=float)
         if weights.shape != positions.shape[:1] or not (weights.min() >= 0 and 0 < weights.max() < np.inf):
@@ -42,9 +51,8 @@ class Users:
         if ids is not None and len(ids) != len(weights):
             raise InputError("ids must hold one name for each user")
         given = [""] * len(weights) if ids is None else map(str, ids)
-        return Users(
-            positions, weights, tuple(name or f"user-{n}" for n, name in enumerate(given, 1)), geographic
-        )
+        names = tuple(name or f"user-{n}" for n, name in enumerate(given, 1))
+        return Users(positions, weights, names, bool(geographic), None if geographic is None else "")
 
 
 def too_many_users() -> str:
@@ -61,3 +69,30 @@ def off_the_globe(positions: NDArray[np.float64]) -> tuple[int, str] | None:
             return int(row), f"{what}: they are probably swapped"
         return int(row), f"{what}: give degrees, with a decimal point, or else name the columns x and y"
     return None
+
+
+def could_be_degrees(points: NDArray[np.float64]) -> bool:
+    """Whether rows of x and y might be longitude and latitude, in either order. A grid's are whole."""
+    sizes = np.sort(abs(points).max(axis=0))
+    return bool(sizes[0] <= 90 and sizes[1] <= 360 and (points % 1).any())
+
+
+def failed_geocode(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
+    """The first row at 0,0, if all the others are too far from there for it to be one of them."""
+    is_zero = ~positions.any(axis=1)
+    if not is_zero.any() or len(positions) == 1:
+        return None
+    others = positions[~is_zero]
+    gap = np.linalg.norm(others, axis=1).min(initial=np.inf)
+    spread = np.ptp(others, axis=0).max() if len(others) else 0.0
+    if geographic:
+        is_stray = gap > OPEN_SEA or (spread and gap > 3 * spread)
+    elif len(others) < 3:
+        is_stray = False
+    else:
+        is_stray = gap > max(GRID_OFFSET, 2 * spread) or (could_be_degrees(others) and gap > 10 * spread > 0)
+    what = (
+        "0,0 is far from all other users, and is how a failed geocode or an empty cell is often written: "
+        "correct it or delete it. If someone is really there, write 0.000001,0"
+    )
+    return (int(is_zero.argmax()), what) if is_stray else None

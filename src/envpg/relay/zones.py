@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from jaxtyping import Array
 
-from envpg.relay.frame import polygons_of
+from envpg.relay.polygons import polygons_of
 from envpg.relay.radio import power
 from envpg.relay.site import Site
 

@@ -41,6 +41,7 @@ class Sheet(NamedTuple):
     lines: Sequence[int]
     numbers: dict[str, NDArray[np.float64]]
     labels: list[str]
+    titles: tuple[str, ...] = ()  # of the columns of numbers, as the file has them
 
 
 @contextmanager
@@ -74,7 +75,8 @@ def read_sheet(file: TextIO, find_header: Callable[[list[str]], Header]) -> Shee
     top = list(islice(file, MAX_HEADER_LINE))
     header = find_header(top)
     text = [*top[header.line - 1 :], *file]
-    return _plain_sheet(text, header) or _checked_sheet(text, header)
+    sheet = _plain_sheet(text, header) or _checked_sheet(text, header)
+    return sheet._replace(titles=tuple(header.titles[index] for index in header.numeric.values()))
 
 
 def _plain_sheet(text: list[str], header: Header) -> Sheet | None:
