@@ -1,6 +1,7 @@
 from . import gym as gym, relay as relay, sheets as sheets
 from .core.constraints import Constraint as Constraint, ConstraintResult as ConstraintResult
 from .core.findings import Check as Check
+from .core.intervals import Interval as Interval
 from .core.model import Model as Model
 from .core.objectives import (
     AverageCost as AverageCost,

@@ -1,5 +1,6 @@
 """Sending work to any executor. cloudpickle packs it, so lambdas and a script's own classes arrive."""
 
+import os
 import pickle
 import signal
 from collections.abc import Callable, Iterable, Iterator
@@ -61,8 +62,10 @@ def checked_executor(executor: Any) -> None:
 
 
 def ignore_interrupts() -> None:
-    """For a worker, since a terminal sends Ctrl-C to every process and only the main one should act on it."""
+    """For a worker. Terminals and schedulers signal every process, and only the main one should act."""
+    parent = os.getppid()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: os.getppid() == parent or os._exit(1))
 
 
 def _unpacked_call(parcel: bytes) -> Any:

@@ -62,7 +62,7 @@ def test_a_run_writes_its_folder(relay, tmp_path, capsys):
         ["relay-1", "base-1"],
     ]
     result = json.loads((run / "result.json").read_text())
-    assert (result["format"], result["status"], result["cost"]) == (2, "solved", pytest.approx(32))
+    assert (result["format"], result["status"], result["cost"]) == (3, "solved", pytest.approx(32))
     np.testing.assert_allclose(np.load(run / "history.npz")["design/relays"][-1], [[4, 3]])
 
 

@@ -1,8 +1,12 @@
 """The command line. No module here imports JAX until its input has been checked."""
 
 import re
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import typer
 
@@ -31,7 +35,7 @@ app.command()(paper)
 def main(arguments: list[str] | None = None) -> int:
     """Run a command. The exit status is 0 when solved, 1 for no answer, and 2 for bad input."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _terminated_as_by_ctrl_c():
             warnings.showwarning = lambda message, *_, **__: print(
                 f"envpg: warning: {message}", file=sys.stderr
             )
@@ -48,6 +52,20 @@ def main(arguments: list[str] | None = None) -> int:
         return _fail(_told(error), 2)
     except (SolveError, OSError) as error:
         return _fail(_told(error), 1)
+
+
+@contextmanager
+def _terminated_as_by_ctrl_c() -> Iterator[None]:
+    """Schedulers send SIGTERM. Outside a solve too, it must close workers and say how to go on."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _told(error: Exception) -> str:

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import track
 
 from envpg.cli.shared import Force, Out, compiling
-from envpg.runs.folder import write_csv, writing
+from envpg.runs.folder import held, write_csv, writing
 
 FILES = "table.csv", "runs.csv", "figure1.png"
 
@@ -21,7 +21,7 @@ def paper(
     force: Force = False,
 ) -> int:
     """Reproduce the paper's Table I and Figure 1, beside envpg's own methods."""
-    with writing(out, FILES, force) as draft, compiling():
+    with held(out), writing(out, FILES, force) as draft, compiling():
         from envpg.paper import experiment, figure, table
 
         budget = experiment.QUICK if quick else experiment.FULL

@@ -1,14 +1,14 @@
 """`envpg resume`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-import envpg
 from envpg.cli.outcome import tell
 from envpg.cli.shared import Json, Run, Scheduler, Workers, compiling, executor_for, problem_at
 from envpg.errors import InputError
-from envpg.runs.folder import place_for, read_job
+from envpg.runs.folder import place_for, reopened
 
 
 def resume(
@@ -22,18 +22,37 @@ def resume(
     as_json: Json = False,
 ) -> int:
     """Carry on a run that was stopped or killed."""
+    with reopened(run) as job:
+        return carry_on(run, job, target, workers, scheduler, as_json)
+
+
+def carry_on(
+    run: Path,
+    job: dict[str, Any] | None,
+    target: str | None,
+    workers: int | None,
+    scheduler: str | None,
+    as_json: bool,
+) -> int:
+    """For a caller who holds the folder."""
     from envpg.runs.result import reading
 
-    if (job := read_job(run)) is None:
+    if target is None and job is None:
         with reading(run) as result:
             return tell(result, run, as_json, f"{run} had already finished: {result['status']}")
-    if job.get("command") == "relay":
+    if target is None and job and job.get("command") == "relay":
+        from envpg.relay.runs import carry_on_plans
+
         with executor_for(workers, scheduler) as executor, compiling():
-            return tell(envpg.relay.resume_plans(run, progress=True, executor=executor), run, as_json)
+            return tell(carry_on_plans(run, job, True, executor), run, as_json)
     if target is None:
         raise InputError(f"A run holds no code, so name its problem again: envpg resume {run} FILE.py:NAME")
     with executor_for(workers, scheduler) as executor, problem_at(target) as problem:
-        solution = envpg.resume(run, problem, progress=True, executor=executor)
+        from envpg.driver import solve
+
+        solution = solve.carry_on(run, job, problem, True, None, executor)
     steps = f"{solution.simulator_steps:,} simulator steps and " if solution.simulator_steps else ""
+    summary = f"{solution}\nIt took {steps}{solution.seconds:.1f} s"
+    summary = summary if job else f"{run} had already finished: {solution}"
     with reading(place_for(run, solution.status)) as result:
-        return tell(result, run, as_json, f"{solution}\nIt took {steps}{solution.seconds:.1f} s", target)
+        return tell(result, run, as_json, summary, target)

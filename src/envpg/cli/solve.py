@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from envpg.cli.resume import resume
+from envpg.cli.resume import carry_on
 from envpg.cli.shared import Force, Json, Method, Out, Scheduler, Seed, Steps, Target, Workers
-from envpg.runs.folder import claimed_for_solve
+from envpg.runs.folder import claimed_for_solve, read_job
 
 
 def solve(
@@ -27,4 +27,4 @@ def solve(
 ) -> int:
     """Find the best design and policy for any Problem."""
     with claimed_for_solve(out, force, method, steps, seed, starts):
-        return resume(out, target, workers, scheduler, as_json)
+        return carry_on(out, read_job(out), target, workers, scheduler, as_json)

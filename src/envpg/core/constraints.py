@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from envpg.core.intervals import Interval
 from envpg.core.parameters import Floats
 from envpg.core.snapshot import Snapshot
 from envpg.core.space import Design, DesignSpace
@@ -61,7 +62,7 @@ class ConstraintResult(NamedTuple):
     """Where a design and its policy stand against one constraint."""
 
     value: Any  # a float, or an array if the function returns one
-    interval: tuple[Any, Any]  # 95%; a single point where the value is exact
+    interval: Interval  # 95%; a single point where the value is exact
     at_most: float | None
     at_least: float | None
     met: bool
@@ -138,23 +139,25 @@ class Limits(eqx.Module):
         return jnp.nan_to_num(slopes) * space.scale * space.smooth
 
     def results(
-        self, constraints: Mapping[str, Constraint], values: Floats, margins: Floats, prices: Floats | None
+        self,
+        constraints: Mapping[str, Constraint],
+        values: Floats,
+        sampled: Sequence[Interval],
+        prices: Floats | None,
     ) -> dict[str, ConstraintResult]:
-        """Each constraint by name. `prices` are multipliers of the excesses."""
+        """Each constraint by name. `sampled` are of the expected costs, and `prices` of the excesses."""
         shapes = [()] * self.expected + [function.results.shape for function in self.functions]
         met = (values - self.bounds) * self.factors <= ALLOWED_EXCESS
         found = {}
         begin = 0
         multipliers = abs(self.factors) * (0 if prices is None else prices)
-        table = np.array([values, values - margins, values + margins, multipliers])
+        table = np.array([values, multipliers])
         for (name, constraint), shape in zip(_ordered(constraints), shapes, strict=True):
             part = np.s_[begin : (begin := begin + math.prod(shape))]
-            value, low, high, multiplier = (
-                row[part].reshape(shape) if shape else row[part].item() for row in table
-            )
+            value, multiplier = (row[part].reshape(shape) if shape else row[part].item() for row in table)
             found[name] = ConstraintResult(
                 value,
-                (low, high),
+                sampled[part.start] if constraint.is_expected else Interval((value, value)),
                 None if constraint.at_most is None else float(constraint.at_most),
                 None if constraint.at_least is None else float(constraint.at_least),
                 bool(met[part].all()),

@@ -1,7 +1,9 @@
 """What a check of a problem found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
+
+from envpg.errors import InputError
 
 Perturb = Literal["step", "episode"]
 PER_EPISODE = "The design will be perturbed once per episode, which is safe but takes more steps"
@@ -31,6 +33,13 @@ class Check:
     @property
     def ok(self) -> bool:
         return not self.faults
+
+    def including(self, *findings: Finding) -> "Check":
+        return replace(self, findings=(*self.findings, *findings))
+
+    def refuse_faults(self) -> None:
+        if not self.ok:
+            raise InputError(" ".join(map(str, self.faults)))
 
     def __str__(self) -> str:
         verdict = f"ok: the design can be perturbed once per {self.perturb}" if self.ok else "not ok"

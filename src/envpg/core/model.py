@@ -2,11 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from typing import Any
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from envpg.core.simulator import Simulator
+from envpg.core.snapshot import Snapshot
 from envpg.core.space import Chosen, Design
 from envpg.core.transitions import Transitions
 from envpg.errors import InputError
@@ -15,7 +20,7 @@ from envpg.errors import InputError
 class Model(eqx.Module):
     """A finite MDP that depends on a design: the paper's generalised Q as code.
 
-    A model is an Equinox module: declare its data as fields, and let its methods read nothing else.
+    A model is an Equinox module: declare its data as fields, so that new values need no new program.
     """
 
     @abstractmethod
@@ -67,7 +72,15 @@ class Model(eqx.Module):
         """This model, fit to compile for designs shaped like this one. It is called before every solve."""
         if any(isinstance(value, Chosen) for value in design.values()):
             raise InputError("A subclass of Model takes a Choice of numbers only: number the options")
-        return self
+        return jax.tree.map(_widened, self)
+
+    def code(self, design: Design) -> str:
+        """A digest of all that the methods of a prepared model compute from, other than its fields' arrays.
+
+        They are traced afresh for it, so a global that has changed is noticed. Return "" to save that
+        time, if they read nothing but fields.
+        """
+        return Snapshot(eqx.Partial(_everything, self), design).code
 
     def faulty(self, design: Design) -> Int[Array, ""] | int:
         """2 if `verify` would raise, or 1 if only for an infinite cost, from which a search steps back."""
@@ -75,3 +88,14 @@ class Model(eqx.Module):
 
     def verify(self, design: Design) -> None:
         """Raise an `InputError` that names what is wrong with the model at this design, if anything is."""
+
+
+def _widened(leaf: Any) -> Any:
+    """JAX makes arrays in float32, and a model is solved in float64."""
+    return np.asarray(leaf, float) if eqx.is_array(leaf) and leaf.dtype == np.float32 else leaf
+
+
+def _everything(model: Model, design: Design) -> tuple:
+    start = model.start(design)
+    backup = model.action_values(design, jnp.zeros(len(start)))
+    return start, backup, model.valid(design), model.terminal(design), dict(model.auxiliary_costs(design))

@@ -1,6 +1,8 @@
 """Policies as users receive them."""
 
+import inspect
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -74,6 +76,20 @@ def table_policy(chances: np.ndarray, negligible: float = 0.0) -> Table:
         return TablePolicy(chances.argmax(axis=-1), timed=chances.ndim == 3)
     nowhere = ~chances.any(axis=-1, keepdims=True)  # In terminal states.
     return RandomTablePolicy(chances + nowhere * (np.arange(chances.shape[-1]) == 0))
+
+
+def with_time(function: Callable[..., Any]) -> Callable[..., Any] | None:
+    """A user's policy as a function of the observation and the time, if it takes the time at all.
+
+    Any other argument with a default is more likely a constant, as in `lambda state, gain=gain: ...`.
+    """
+    others = list(inspect.signature(function).parameters.values())[1:]
+    for each in (each for each in others if each.name != "mask"):
+        if each.name in ("time", "t", "step") and each.kind is not each.POSITIONAL_ONLY:
+            return lambda observation, time, **mask: function(observation, **{each.name: time}, **mask)
+        if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD:
+            return function
+    return None
 
 
 def checked_time(time: Any, horizon: int) -> int:

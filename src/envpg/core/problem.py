@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import jax.numpy as jnp
 import numpy as np
@@ -41,8 +40,8 @@ class Problem:
         for name, parameter in self.design.items():
             if not isinstance(parameter, Real):
                 raise InputError(f"design[{name!r}] must be a parameter such as envpg.Real(low, high)")
-        if self.space.size > MAX_PARAMETERS:
-            raise InputError(f"A design holds at most {MAX_PARAMETERS:,} numbers, got {self.space.size:,}")
+        if (size := sum(kind.low.size for kind in self.design.values())) > MAX_PARAMETERS:
+            raise InputError(f"A design holds at most {MAX_PARAMETERS:,} numbers, got {size:,}")
         if not isinstance(self.dynamics, Model | Simulator | ExternalSimulator):
             raise InputError(
                 "dynamics must be an instance of your envpg.Simulator or Model, as in Cart(); or "
@@ -62,6 +61,8 @@ class Problem:
             raise InputError(
                 'constraints must be a dict, as in {"budget": envpg.Constraint(price, at_most=100)}'
             )
+        for name in ("design", "constraints"):  # A loop may reuse one dict for several problems.
+            object.__setattr__(self, name, dict(getattr(self, name)))
         texts = [len(slot.options) for slot in self.space.layout.slots if slot.is_text]
         if math.prod(texts) > MAX_TEXT_COMBINATIONS:
             raise InputError(
@@ -69,9 +70,9 @@ class Problem:
                 "number the options, and look up their properties in arrays"
             )
 
-    @cached_property
+    @property
     def space(self) -> DesignSpace:
-        return DesignSpace.of(self.design)
+        return self._derived()[0]
 
     @property
     def expected_constraints(self) -> dict[str, Constraint]:
@@ -81,11 +82,19 @@ class Problem:
     def movable_rows(self) -> int:
         return sum(kind.count for kind in self.design.values() if isinstance(kind, Points))
 
-    @cached_property
+    @property
     def example(self) -> Floats:
         """The numbers of a legal design, at which to trace and check the user's functions."""
-        rng = np.random.default_rng(0)
-        return self.space.flatten({name: parameter.first(rng) for name, parameter in self.design.items()})
+        return self._derived()[1]
+
+    def _derived(self) -> tuple[DesignSpace, Floats]:
+        """Kept until an entry of `design` is replaced."""
+        parameters = tuple(self.design.items())
+        if (kept := vars(self).get("_kept")) is None or kept[0] != parameters:
+            space, rng = DesignSpace.of(self.design), np.random.default_rng(0)
+            example = space.flatten({name: parameter.first(rng) for name, parameter in parameters})
+            kept = vars(self)["_kept"] = parameters, (space, example)
+        return kept[1]
 
     def example_design(self) -> Design:
         return self.space.decode(self.example)

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,8 @@ import jax
 import numpy as np
 from jax.extend.core import Jaxpr, Literal, Var
 
+from envpg.core import dataflow
+from envpg.core.python_state import generator_states
 from envpg.core.space import Chosen, library_of
 from envpg.core.tracing import tracing
 from envpg.errors import InputError
@@ -35,17 +37,14 @@ class Snapshot(eqx.Module):
 
     def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
         arrays, rest = eqx.partition(function, eqx.is_array)
-        trace = jax.make_jaxpr(
-            lambda arrays, *args: with_text(eqx.combine(arrays, rest), *args), return_shape=True
-        )
-        with tracing([name for example in examples if isinstance(example, dict) for name in example]):
-            closed, results = trace(arrays, *examples)
+        closed, results = _traced(arrays, rest, examples)
         # While JAX's own copy of a NumPy array lives, JAX hands that out again, in the wrong precision or
         # stale. So it is not kept.
         constants = (_aligned(array) if isinstance(array, np.ndarray) else array for array in closed.consts)
         jaxpr, self.numbers = _without_numbers(closed.jaxpr)
         self.data = [*constants, *jax.tree.leaves(arrays)]
         self.program = _Program(jaxpr, examples, results, jax.tree.leaves(rest), self.numbers)
+        self.program.closed_over = len(closed.consts)
 
     @property
     def arguments(self) -> tuple:
@@ -56,16 +55,37 @@ class Snapshot(eqx.Module):
         """The shapes and types of what the function returns."""
         return self.program.results
 
+    @property
+    def code(self) -> str:
+        """A digest of everything but the arrays that the function holds as a pytree."""
+        own = self.program.text, self.program.constants, self.numbers, self.data[: self.program.closed_over]
+        return fingerprint(own)
+
     def reads(self, marks: tuple) -> bool:
         """Whether any result is computed from the arguments marked True. `marks` is shaped like them."""
+        return any(self.reached(marks))
+
+    def reached(self, marks: tuple) -> list[bool]:
+        """The same for each array of the results."""
         jaxpr, marked = self.program.jaxpr, jax.tree.leaves(marks)
-        touched = {
-            id(variable) for variable, mark in zip(jaxpr.invars[::-1], marked[::-1], strict=False) if mark
-        }
-        for equation in jaxpr.eqns:
-            if touched.intersection(map(id, equation.invars)):
-                touched.update(map(id, equation.outvars))
-        return bool(touched.intersection(map(id, jaxpr.outvars)))
+        return dataflow.reached(jaxpr, [False] * (len(jaxpr.invars) - len(marked)) + marked)
+
+    def largest_integer(self, sizes: Mapping[str, float]) -> float:
+        """The most that integers can come to, when the design's are at most of these sizes."""
+        data = [
+            float(np.abs(x).max(initial=0)) if jax.dtypes.issubdtype(x.dtype, np.signedinteger) else None
+            for x in self.data
+        ]
+        given = [
+            sizes.get(getattr(path[1], "key", ""))
+            if len(path) > 1 and self._is_design(path[0].idx, sizes)
+            else None
+            for path, _ in jax.tree.leaves_with_path(self.arguments)
+        ]
+        return dataflow.largest_integer(self.program.jaxpr, [None] * len(self.numbers) + data + given)
+
+    def _is_design(self, position: int, names: Iterable[str]) -> bool:
+        return isinstance(argument := self.arguments[position], dict) and argument.keys() >= set(names)
 
     def __call__(self, *args: Any) -> Any:
         jaxpr: Any = self.program.jaxpr
@@ -74,6 +94,24 @@ class Snapshot(eqx.Module):
         given = [leaf.position if isinstance(leaf, _Text) else leaf for leaf in jax.tree.leaves(args)]
         outputs = jax.core.eval_jaxpr(jaxpr, [], *numbers, *self.data, *given)
         return jax.tree.unflatten(jax.tree.structure(self.results), outputs)
+
+
+def _traced(arrays: Any, rest: Any, examples: tuple) -> tuple[Any, Any]:
+    sources = [leaf for leaf in jax.tree.leaves(rest) if not isinstance(leaf, int | float | str)]
+    for _ in range(2):  # A function that seeds a generator itself leaves it the same the second time.
+        before = generator_states(*sources)
+        trace = jax.make_jaxpr(
+            lambda arrays, *args: with_text(eqx.combine(arrays, rest), *args), return_shape=True
+        )
+        with tracing([name for example in examples if isinstance(example, dict) for name in example]):
+            traced = trace(arrays, *examples)
+        if generator_states(*sources) == before:
+            return traced
+    name = next((getattr(source, "__name__", type(source).__name__) for source in sources[::-1]), "The code")
+    raise InputError(
+        f"{name} draws random numbers with NumPy or Python, so JAX would freeze one draw for ever: draw "
+        "them from `key` with jax.random or, if they are meant as constants, once outside the function"
+    )
 
 
 def pure(name: str, function: Callable[..., Any], *examples: Any) -> Snapshot:
@@ -119,6 +157,8 @@ def with_text(function: Callable[..., Any], *args: Any) -> Any:
 
 
 class _Program:
+    closed_over: int  # how many of a snapshot's arrays come from closures and globals
+
     def __init__(
         self, jaxpr: Jaxpr, arguments: tuple, results: Any, sources: list[Any], numbers: Any
     ) -> None:
@@ -150,6 +190,16 @@ def fingerprint(*trees: Any) -> str:
             elif isinstance(part, str | bytes | int | float):
                 digest.update(re.sub(r"0x[0-9a-f]+", "", repr(part)).encode())
     return digest.hexdigest()
+
+
+def snapshots_in(tree: Any) -> list[Snapshot]:
+    leaves = jax.tree.leaves(tree, lambda node: isinstance(node, Snapshot))
+    return [leaf for leaf in leaves if isinstance(leaf, Snapshot)]
+
+
+def has_callback(tree: Any) -> bool:
+    """Whether a program in a pytree calls Python, which no fingerprint covers."""
+    return any("_callback[" in snapshot.program.text for snapshot in snapshots_in(tree))
 
 
 def _parts(snapshot: Snapshot) -> tuple:

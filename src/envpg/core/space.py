@@ -19,6 +19,9 @@ from envpg.core.parameters import Floats, Real
 
 Design = Mapping[str, Any]
 
+# Off the middle of a range, about which an effect may be symmetric.
+UNEVEN_SHARE = 0.382
+
 
 class Chosen(eqx.Module):
     """A Choice of text inside compiled code. A `Snapshot` turns it into the text itself."""
@@ -90,15 +93,15 @@ class DesignSpace:
     def labels(self) -> list[str]:
         return [label for label, _ in self.layout.labels()]
 
-    def on_bounds(self, unit: Floats, tolerance: float) -> dict[str, str]:
-        """The free numbers that lie at a bound, each with "low" or "high". A Choice has no bounds."""
-        near = np.where(self.discrete, 0.5 / self.scale, tolerance)
-        sides = np.where(unit <= near, "low", np.where(unit >= self.extent - near, "high", ""))
-        return {
-            label: str(side)
-            for (label, slot), side, free in zip(self.layout.labels(), sides, self.extent, strict=True)
-            if side and free and not slot.options
-        }
+    def variants(self, unit: Floats, place: int) -> list[Floats]:
+        """Designs that differ from this one in a single number, to tell whether that has an effect."""
+        slot = next(slot for slot in self.layout.slots if place < slot.end)
+        shares = np.linspace(0, 1, len(slot.options)) if slot.options else (0, UNEVEN_SHARE, 1)
+        here, others = self.numbers(unit)[place], {}
+        for share in shares:
+            other = np.where(np.arange(self.size) == place, share * self.extent, unit)
+            others[self.numbers(other)[place]] = other
+        return [other for number, other in others.items() if number != here]
 
 
 def _decoded(slot: Slot, numbers: Any) -> Any:

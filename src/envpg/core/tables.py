@@ -27,7 +27,9 @@ class Tables(NamedTuple):
     terminal: ArrayLike | None = None  # [state]
     valid: ArrayLike | None = None  # [state, action]
     auxiliary_costs: Mapping[str, ArrayLike] | None = None  # each shaped as `costs` may be
-    spill: Spill | None = None  # set by the constructors below
+    # The constructors below set these.
+    spill: Spill | None = None
+    forbidden: ArrayLike | None = None  # [state, action]: pairs that no other `valid` can allow
 
     def replace(self, **fields: Any) -> "Tables":
         """These tables with some fields changed, such as costs that depend on the design."""
@@ -48,6 +50,7 @@ class Tables(NamedTuple):
             states, actions = np.indices(shape[:2]).reshape(2, -1)
             return _from_pairs(-rewards.ravel(), _array(Q).reshape(-1, shape[2]), states, actions)
         states, actions = np.asarray(s_indices), np.asarray(a_indices)
+        rewards = rewards.ravel() if isinstance(R, np.matrix) else rewards
         if len(shape) != 2 or not rewards.shape == states.shape == actions.shape == shape[:1]:
             raise InputError(f"R, s_indices and a_indices need one entry for each row of Q, of shape {shape}")
         return _from_pairs(-rewards, Q, states, actions)
@@ -60,6 +63,11 @@ class Tables(NamedTuple):
         if not count or any(matrix.shape != (size, size) for matrix in matrices):
             raise InputError("P must hold one square matrix for each action, all of one size")
         rewards = R.toarray() if sparse.issparse(R) else R
+        # A row of an np.matrix is a matrix too, and `*` on one is the matrix product.
+        if isinstance(rewards, np.matrix) or hasattr(rewards, "to_numpy"):
+            rewards = np.asarray(rewards)
+        elif any(isinstance(each, np.matrix) for each in rewards[:1]):
+            rewards = [each if sparse.issparse(each) else np.asarray(each) for each in rewards]
         if np.shape(rewards[0]) == (size, size) and len(rewards) == count:
             products = (
                 p.multiply(r) if sparse.issparse(p) else r.multiply(p) if sparse.issparse(r) else r * p
@@ -69,7 +77,7 @@ class Tables(NamedTuple):
                 [product @ np.ones(size) for product in products], axis=1
             )
         rewards = _array(rewards)
-        if rewards.shape not in ((size,), (size, count)):
+        if rewards.shape not in ((size,), (size, 1), (1, size), (size, count)):
             raise InputError(
                 f"R must be [state], [state, action] or [action, state, state], got {rewards.shape}"
             )
@@ -108,7 +116,9 @@ class Tables(NamedTuple):
             if tables.spill
         ]
         masks = [tables.valid for tables, _ in pairs if tables.valid is not None]
+        bans = [tables.forbidden for tables, _ in pairs if tables.forbidden is not None]
         return self._replace(
+            forbidden=jnp.asarray(bans).any(axis=0) if bans else None,
             successors=jnp.concatenate([self.successors, other.successors], axis=-1),
             probabilities=jnp.concatenate(
                 [weight * tables.probabilities for tables, weight in pairs], axis=-1
@@ -137,7 +147,13 @@ def _from_pairs(costs: Any, matrix: Any, states: np.ndarray, actions: np.ndarray
     valid = (pair >= 0) & (costs != np.inf)
     costs = library_of(costs).where(valid, costs, 0.0)
     if isinstance(matrix, jax.Array):  # It may depend on the design, so any entry may come to matter.
-        return Tables(np.broadcast_to(np.arange(size), (*shape, size)), matrix[pair], costs, valid=valid)
+        return Tables(
+            np.broadcast_to(np.arange(size), (*shape, size)),
+            matrix[pair],
+            costs,
+            valid=valid,
+            forbidden=~valid,
+        )
 
     rows = sparse.csr_array(matrix)
     lengths = np.diff(rows.indptr)[pair] * (pair >= 0)
@@ -155,7 +171,7 @@ def _from_pairs(costs: Any, matrix: Any, states: np.ndarray, actions: np.ndarray
         spill = Spill(
             owners // shape[1], owners % shape[1], rows.indices[places], rows.data[places].astype(float)
         )
-    return Tables(successors, probabilities, costs, valid=valid, spill=spill)
+    return Tables(successors, probabilities, costs, valid=valid, spill=spill, forbidden=~valid)
 
 
 def _array(values: Any) -> Any:

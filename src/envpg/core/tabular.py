@@ -41,6 +41,7 @@ class _Arrays(NamedTuple):
     valid: Array
     auxiliary_costs: dict[str, Array]
     spill: Spill | None
+    bad_flags: Array  # whether `terminal` or `valid` held anything but 0 and 1
 
     @property
     def live(self) -> Array:
@@ -121,15 +122,22 @@ class TabularModel(Model):
     def prepared(self, design: Design) -> "TabularModel":
         return TabularModel(Snapshot(eqx.Partial(_completed, self.tables), design))
 
+    def code(self, design: Design) -> str:
+        return ""  # Its one field is a snapshot.
+
     def faulty(self, design: Design) -> Array:
         tables = self.at(design)
         *wrong, endless = tables.faults().values()
         anywhere: Any = sum(wrong) + sum(jnp.isnan(tables.per_action(costs)) for costs in tables.all_costs)
-        fatal = anywhere.any() | ~tables.valid.any(axis=-1).all() | tables.bad_start
+        fatal = anywhere.any() | ~tables.valid.any(axis=-1).all() | tables.bad_start | tables.bad_flags
         return jnp.where(fatal, 2, endless.any())
 
     def verify(self, design: Design) -> None:
-        faults, sums, has_action, bad_start = jax.device_get(_findings(self, design))
+        faults, sums, has_action, bad_start, bad_flags = jax.device_get(_findings(self, design))
+        if bad_flags:
+            raise InputError(
+                "terminal and valid must hold True or False: for a chance of ending, add a terminal state"
+            )
         for fault, where in faults.items():
             for state, action in np.argwhere(where)[:1]:
                 chances = f": they sum to {sums[state, action]:.6g}" * ("sum" in fault)
@@ -181,10 +189,10 @@ class TabularSimulator(eqx.Module, Simulator):
 
 
 @compiled
-def _findings(model: TabularModel, design: Design) -> tuple[dict[str, Array], Array, Array, Array]:
+def _findings(model: TabularModel, design: Design) -> tuple:
     tables = model.at(design)
     faults = OrderedDict(tables.faults())  # JAX would sort a plain dict.
-    return faults, tables.given.sums(), tables.valid.any(axis=-1), tables.bad_start
+    return faults, tables.given.sums(), tables.valid.any(axis=-1), tables.bad_start, tables.bad_flags
 
 
 def _completed(function: Callable[[Design], Any], design: Design) -> _Arrays:
@@ -214,13 +222,19 @@ def _completed(function: Callable[[Design], Any], design: Design) -> _Arrays:
         raise InputError('auxiliary_costs must be a dict of tables, as in {"lost": lost}')
     cost_shapes = [shape[:2]] if tables.spill else [shape[:2], shape]
     terminal = field("terminal", tables.terminal, bool, shape[:1])
+    valid = field("valid", tables.valid, bool, shape[:2], default=True)
+    if tables.forbidden is not None and tables.forbidden.shape == shape[:2]:  # type: ignore[union-attr]
+        valid &= ~jnp.asarray(tables.forbidden)
+    flags = [jnp.asarray(given) for given in (tables.terminal, tables.valid) if given is not None]
+    fractions = [((flag > 0) & (flag < 1)).any() for flag in flags if flag.dtype.kind == "f"]
     return _Arrays(
+        bad_flags=jnp.array([False, *fractions]).any(),
         successors=successors,
         probabilities=field("probabilities", tables.probabilities, float, shape),
         costs=field("costs", tables.costs, float, *cost_shapes),
         start=field("start", tables.start, float, shape[:1], default=1 / shape[0]),
         terminal=terminal,
-        valid=field("valid", tables.valid, bool, shape[:2], default=True) | terminal[:, None],
+        valid=valid | terminal[:, None],
         auxiliary_costs={
             name: field(f"The auxiliary cost {name!r}", costs, float, *cost_shapes)
             for name, costs in (tables.auxiliary_costs or {}).items()

@@ -9,8 +9,9 @@ import numpy as np
 from envpg.core.constraints import selected
 from envpg.core.findings import Check, Finding
 from envpg.core.problem import Problem
+from envpg.driver.blind_spots import gradient_faults
 from envpg.driver.evaluate import has_exact_answers, value_and_grad
-from envpg.driver.sampled import inspected_world, margin
+from envpg.driver.sampled import inspected_world
 from envpg.errors import InputError, SolveError
 from envpg.exact.known import KnownProblem
 from envpg.learn.gradient import SampledGradient, sample_gradient, trained
@@ -18,6 +19,7 @@ from envpg.learn.method import learning
 from envpg.learn.settings import Learn
 from envpg.learn.world import World
 from envpg.limits import MIN_STEPS, check_whole
+from envpg.search.region import Region
 
 SPREAD = 0.05
 # A critic trained this briefly is rough, so a gap counts only past this share of the slope itself,
@@ -46,21 +48,18 @@ def check(problem: Problem, *, steps: int = 300_000, seed: int = 0) -> Check:
                 )
             return found
         world, found = inspected_world(problem)
+        found = found.including(*gradient_faults(problem, world, Region(problem)))
         if problem.build_cost is None:
             fix = "If the best design then sits on a bound, give the Problem a build_cost"
-            found = _with(found, Finding("note", "Nothing but the simulator prices the design", fix))
+            found = found.including(Finding("note", "Nothing but the simulator prices the design", fix))
         if steps and found.ok and found.perturb == "step" and problem.space.smooth.any():
             unit = problem.space.to_unit(problem.example)
             by_step, by_episode, used = _both_gradients(world, unit, steps - found.simulator_steps, seed)
-            found = _with(found, *_compared(world, unit, by_step, by_episode))
+            found = found.including(*_compared(world, unit, by_step, by_episode))
             return replace(found, simulator_steps=found.simulator_steps + used)
     except (InputError, SolveError) as error:
-        return _with(found, Finding("fault", str(error), ""))
+        return found.including(Finding("fault", str(error), ""))
     return found
-
-
-def _with(found: Check, *findings: Finding) -> Check:
-    return replace(found, findings=(*found.findings, *findings))
 
 
 def _both_gradients(
@@ -85,7 +84,7 @@ def _compared(
         )
         return
     means = np.array([by_step.mean, by_episode.mean])
-    margins = np.array([margin(found.standard_error, found.stretches) for found in (by_step, by_episode)])
+    margins = np.array([found.margin for found in (by_step, by_episode)])
     unexplained = abs(means[0] - means[1]) - margins.sum(axis=0)
     # The build cost's term is the same in both, and would only hide or inflate a gap.
     sizes = abs(means - np.asarray(world.priced(unit)[1])).max(axis=0)

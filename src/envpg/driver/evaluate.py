@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from envpg.core.intervals import Interval
 from envpg.core.model import Model
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy, TablePolicy
 from envpg.core.problem import Problem
 from envpg.core.space import Design
 from envpg.driver.playing import playable
-from envpg.driver.sampled import Evaluation, Measure, evaluation_steps, margin, sampled_cost, sound_world
+from envpg.driver.sampled import Evaluation, Measure, evaluation_steps, sampled_cost, sound_world
 from envpg.errors import InputError, SolveError
 from envpg.exact import optimum
 from envpg.exact.given import assess
@@ -24,6 +25,7 @@ from envpg.learn.policies import NetworkPolicy, tabulated
 from envpg.learn.settings import Learn
 from envpg.limits import MIN_STEPS, check_whole
 from envpg.runs.solution import Solution
+from envpg.search.region import Region
 
 GRADIENT_SPREAD = 0.02
 
@@ -31,8 +33,8 @@ GRADIENT_SPREAD = 0.02
 class ValueAndGrad(tuple[float, dict[str, Any]]):
     """A pair of the cost and its gradient by parameter name, which also carries their 95% intervals."""
 
-    cost_interval: tuple[float, float]
-    gradient_interval: dict[str, tuple[Any, Any]]
+    cost_interval: Interval
+    gradient_interval: dict[str, Interval]
     simulator_steps: int
 
     @staticmethod
@@ -40,8 +42,10 @@ class ValueAndGrad(tuple[float, dict[str, Any]]):
         pair = ValueAndGrad((cost.cost, gradient))
         pair.cost_interval = cost.cost_interval
         pair.simulator_steps = cost.simulator_steps
+        # Whatever makes the cost's interval unsure does so to that of its differences.
         pair.gradient_interval = {
-            name: (mean - margins[name], mean + margins[name]) for name, mean in gradient.items()
+            name: Interval((mean - margins[name], mean + margins[name]), cost.cost_interval.warning)
+            for name, mean in gradient.items()
         }
         return pair
 
@@ -74,8 +78,8 @@ def evaluate(
     check_whole("steps", steps, MIN_STEPS)
     world, check = sound_world(problem)
     unit, spent = problem.space.to_unit(numbers), check.simulator_steps
-    with playable(policy, world) as fitted:
-        sampled = sampled_cost(world, unit, fitted, steps - spent, seed, spent)
+    with playable(policy, world) as (fitted, width):
+        sampled = sampled_cost(world, Region(problem), unit, fitted, steps - spent, seed, spent, width=width)
     return sampled._replace(steps=sampled.steps + spent).evaluation(problem, numbers)
 
 
@@ -104,7 +108,7 @@ def value_and_grad(
     if has_exact_answers(problem):
         cost, error, slopes = optimum.value_and_grad(problem, numbers, temperature, regulariser, tolerance)
         gradient = space.layout.gradient(slopes)
-        exact = Evaluation(cost, (cost - error, cost + error), 0, {})
+        exact = Evaluation(cost, Interval((cost - error, cost + error)), 0, {})
         return ValueAndGrad.of(exact, gradient, dict.fromkeys(gradient, 0.0))
     if problem.expected_constraints:
         raise InputError(
@@ -124,12 +128,11 @@ def _sampled_value_and_grad(problem: Problem, numbers: Floats, steps: int, seed:
     with learning(world, Learn().recipe(world, "episode", half), heats=[]) as learner:
         state, training_steps = trained(learner, unit, half, seed)
         slope = sample_gradient(learner, state, GRADIENT_SPREAD, half, seed)
-    value = sampled_cost(world, unit, learner.policy_of(state, unit), kept, seed, learner.steps)
+    value = sampled_cost(
+        world, Region(problem), unit, learner.policy_of(state, unit), kept, seed, learner.steps
+    )
     if not np.isfinite([*value.means, *slope.mean]).all():
         raise SolveError(f"Too few episodes ended within {steps:,} steps: raise steps, or use FiniteHorizon")
     used = check.simulator_steps + training_steps + slope.steps + value.steps
-    by_name = (
-        space.layout.gradient(flat / space.scale)
-        for flat in (slope.mean, margin(slope.standard_error, slope.stretches))
-    )
+    by_name = (space.layout.gradient(flat / space.scale) for flat in (slope.mean, slope.margin))
     return ValueAndGrad.of(value._replace(steps=used).evaluation(problem, numbers), *by_name)

@@ -7,14 +7,14 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from envpg.core.external import ExternalSimulator, SimulatorFault
-from envpg.core.policy import Policy
+from envpg.core.external import ExternalSimulator
 from envpg.core.problem import Problem
 from envpg.core.snapshot import fingerprint
-from envpg.driver.evaluate import exact_cost, has_exact_answers
-from envpg.driver.sampled import Measure, brief_steps, evaluation_steps, sampled_cost, sound_world
+from envpg.driver.answers import Answer, exact_answer, sampled_answer, searched_answer
+from envpg.driver.blind_spots import gradient_faults
+from envpg.driver.evaluate import has_exact_answers
+from envpg.driver.identity import Identity
+from envpg.driver.sampled import evaluation_steps, sound_world
 from envpg.errors import InputError
 from envpg.exact.method import Exact, ExactSearch
 from envpg.exact.oracle import Oracle, OracleDescent
@@ -22,7 +22,6 @@ from envpg.learn.actor_critic import ActorCritic
 from envpg.learn.method import learning
 from envpg.learn.ppo import PPO
 from envpg.learn.settings import PAPER, Learn
-from envpg.learn.world import World
 from envpg.limits import MIN_STEPS, check_whole
 from envpg.runs.result import plain
 from envpg.search.annealing import Annealing, Knobs
@@ -30,7 +29,6 @@ from envpg.search.race import LocalMethod, Runner
 from envpg.search.region import Region
 
 Settings = Exact | Learn | Oracle
-PolicyOf = Callable[[Runner], Policy]
 METHODS: dict[str, Settings] = {"exact": Exact(), "learn": Learn(), "paper": PAPER, "oracle": Oracle()}
 _KINDS = {kind.__name__: kind for kind in (Exact, Learn, Oracle, PPO, ActorCritic, Annealing, Knobs)}
 
@@ -46,10 +44,7 @@ class Brief(NamedTuple):
 
     @staticmethod
     def of(problem: Problem, method: str | Settings | None, steps: int | None, seed: int) -> "Brief":
-        if not isinstance(problem, Problem):
-            raise InputError(
-                f"solve needs an envpg.Problem, got {type(problem).__name__}: for several, use sweep"
-            )
+        check_problem(problem)
         check_whole("seed", seed, 0)
         name, settings = named_settings(problem, method)
         if isinstance(settings, Learn):
@@ -61,24 +56,28 @@ class Brief(NamedTuple):
                 )
         return Brief(problem, name, settings, steps, int(seed))
 
-    def fingerprint(self, job: "Job") -> str:
-        stated = (
-            as_json(self.settings),
-            self.steps,
-            self.seed,
-            self.problem.objective,
-            self.problem.space.layout,
-        )
-        return fingerprint(repr((stated, version("envpg"), version("jax"))), job.compiled)
+    def digest(self, job: "Job") -> str:
+        """Of all that a checkpoint depends on."""
+        identity = job.identity
+        stated = as_json(self.settings), self.steps, self.seed, identity.statement, identity.program
+        return fingerprint(repr((stated, version("envpg"), identity.compiler)), job.method_code)
 
 
 class Job(NamedTuple):
     local: LocalMethod
     region: Region
-    compiled: Any  # the problem as compiled code gets it
-    # A runner's policy and its final cost, given the steps so far and whether to be brief.
-    answer: Callable[[Runner, int, bool], tuple[Policy, Measure]]
+    identity: Identity
+    # A runner's answer, given the steps so far and whether to be brief.
+    answer: Callable[[Runner, int, bool], Answer]
+    method_code: Any = None  # what else of the problem the method runs, such as a model's simulator
     steps_so_far: int = 0
+
+
+def check_problem(problem: Any) -> None:
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"solve needs an envpg.Problem, got {type(problem).__name__}: for several, use sweep"
+        )
 
 
 def named_settings(problem: Problem, method: str | Settings | None) -> tuple[str, Settings]:
@@ -116,42 +115,22 @@ def job_for(brief: Brief) -> Iterator[Job]:
     region = Region(problem)
     if isinstance(settings, Exact):
         search = ExactSearch(settings, problem)
-        yield Job(search, region, search.known, partial(_searched_answer, problem, search))
+        answer = partial(searched_answer, problem, region, search)
+        yield Job(search, region, Identity(problem, search.known), answer)
     elif isinstance(settings, Oracle):
         oracle = OracleDescent(settings, problem)
-        yield Job(oracle, region, oracle.known, partial(_exact_answer, problem, oracle.policy))
+        answer = partial(exact_answer, problem, region, oracle.policy)
+        yield Job(oracle, region, Identity(problem, oracle.known), answer)
     else:
         assert steps is not None
         world, check = sound_world(problem)
+        check.including(*gradient_faults(problem, world, region)).refuse_faults()
         kept = 0 if has_exact_answers(problem) else evaluation_steps(world, steps)
         recipe, heats = settings.plan(problem, world, check.perturb, steps - kept - check.simulator_steps)
         with learning(world, recipe, heats, check.simulator_steps, region) as learner:
-            sampled = partial(_sampled_answer, world, learner.policy, kept, seed)
-            answer = sampled if kept else partial(_exact_answer, problem, learner.policy)
-            yield Job(learner, region, (world, repr(recipe)), answer, check.simulator_steps)
-
-
-def _searched_answer(
-    problem: Problem, search: ExactSearch, runner: Runner, *_: Any
-) -> tuple[Policy, Measure]:
-    policy, assessment = search.answer(runner)
-    if problem.expected_constraints and not runner.feasible:  # Beside such prices the cost loses its digits.
-        return policy, exact_cost(problem, problem.space.numbers(runner.unit), policy)
-    return policy, Measure.of(assessment)
-
-
-def _exact_answer(problem: Problem, policy_of: PolicyOf, runner: Runner, *_: Any) -> tuple[Policy, Measure]:
-    policy = policy_of(runner)
-    return policy, exact_cost(problem, problem.space.numbers(runner.unit), policy, runner.prices)
-
-
-def _sampled_answer(
-    world: World, policy_of: PolicyOf, steps: int, seed: int, runner: Runner, steps_so_far: int, brief: bool
-) -> tuple[Policy, Measure]:
-    policy = policy_of(runner)
-    steps = brief_steps(world, steps) if brief else steps
-    measure = sampled_cost(world, runner.unit, policy, steps, seed, steps_so_far)
-    if measure.means[0] == np.inf and not brief:
-        what = "still has episodes that do not end: raise steps, or use Discounted or FiniteHorizon"
-        raise SimulatorFault(what, world.space.design_at(runner.unit)).at_step(steps_so_far + measure.steps)
-    return policy, measure
+            if kept:
+                answer = partial(sampled_answer, problem, region, world, learner.policy, kept, seed)
+            else:
+                answer = partial(exact_answer, problem, region, learner.policy)
+            code = repr(recipe), None if kept else world
+            yield Job(learner, region, Identity(problem, world), answer, code, check.simulator_steps)

@@ -1,21 +1,21 @@
 """The driver: one loop for every method."""
 
-import signal
-import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Executor
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from envpg.core.policy import Policy
+from envpg.core.intervals import Interval
+from envpg.driver.answers import Answer
+from envpg.driver.bounds import holding_bounds
+from envpg.driver.identity import ROUNDING
 from envpg.driver.jobs import Brief, Job, job_for
 from envpg.driver.progress import progress_bar
 from envpg.driver.sampled import Evaluation, Measure
+from envpg.driver.signals import stop_requests
 from envpg.driver.spread import runs_of
 from envpg.errors import SolveError, WorkerError
 from envpg.learn.method import Learner
@@ -24,8 +24,7 @@ from envpg.runs.history import History, Record
 from envpg.runs.solution import Solution
 from envpg.search.race import Race, Standings
 
-# A number this close to a bound, as a share of its range, is reported as on it: a learner never quite rests.
-BOUND_TOLERANCE = 2e-3
+CHANGED = "another problem, as the simulator no longer gives the same episodes"
 RESTLESS = "The last local search used up its evaluations before it came to rest"
 
 
@@ -39,20 +38,19 @@ def drive(
 ) -> Solution:
     """`folder` holds the checkpoints, and the solve goes on from the latest."""
     with (
-        _stop_requests() as stop,
+        stop_requests() as stop,
         progress_bar(brief.name, progress) as show,
         job_for(brief) as job,
         runs_of(job.local, brief, executor) as runs,
     ):
         race = Race(job.local, brief.problem.design, job.region, brief.seed, runs)
         heats = len(job.local.heats)
-        checkpoints = folder and _checkpoints(brief, job, folder)
-        standings, records, seconds = (checkpoints and checkpoints.latest()) or Progress(Standings())
-        standings = standings._replace(steps=standings.steps + job.steps_so_far)
+        checkpoints = _checkpoints(brief, job, folder) if folder else None
+        standings, records, seconds, former_costs = _carried_on(job, checkpoints)
         began -= seconds
 
         def so_far() -> Progress:
-            return Progress(standings, records, time.perf_counter() - began)
+            return Progress(standings, records, time.perf_counter() - began, former_costs)
 
         try:
             while standings.heats_run < heats and not (stop.is_set() and records):
@@ -66,23 +64,40 @@ def drive(
             if checkpoints:
                 checkpoints.save(so_far())
             cut_short = standings.heats_run < heats
-            policy, measure = job.answer(standings.winner, standings.steps, cut_short)
+            answer = job.answer(standings.winner, standings.steps, cut_short)
         except SolveError as error:
             if checkpoints and records:
                 checkpoints.save(so_far())
             if records and isinstance(job.local, Learner) and not isinstance(error, WorkerError):
-                error.solution = _failed(brief, job.local, so_far(), error.step)
+                error.solution = _failed(brief, job, job.local, so_far(), error.step)
             raise
+        if checkpoints and not (cut_short or job.identity.is_conclusive):
+            # The final episodes show what a few replays may not, such as the price of a rare event.
+            if former_costs.size and not np.allclose(
+                former_costs, answer.measure.means, rtol=ROUNDING, atol=0
+            ):
+                raise checkpoints.refusal(CHANGED)
+            checkpoints.save(so_far()._replace(final_costs=answer.measure.means))
         if standings.leaders[0].restless and not cut_short:
             warnings.warn(RESTLESS, stacklevel=3)
         # Even after the last heat, so that a caller with more to solve stops too.
-        return _solution(brief, so_far(), policy, measure, "interrupted" if stop.is_set() else None)
+        return _solution(brief, job, so_far(), answer, "interrupted" if stop.is_set() else None)
 
 
 def _checkpoints(brief: Brief, job: Job, folder: Path) -> Checkpoints:
     space = brief.problem.space
     unit = space.to_unit(brief.problem.example)
-    return Checkpoints(folder, brief.fingerprint(job), job.local.start(unit, 0), space.design_at(unit))
+    state, design = job.local.start(unit, 0), space.design_at(unit)
+    return Checkpoints(folder, brief.digest(job), state, design, job.identity.episodes)
+
+
+def _carried_on(job: Job, checkpoints: Checkpoints | None) -> Progress:
+    progress, episodes = (checkpoints and checkpoints.latest()) or (Progress(Standings()), {})
+    is_same, replayed = job.identity.replays(episodes)
+    if checkpoints and not is_same:
+        raise checkpoints.refusal(CHANGED)
+    steps = progress.standings.steps + job.steps_so_far + replayed
+    return progress._replace(standings=progress.standings._replace(steps=steps))
 
 
 def _record(brief: Brief, standings: Standings, heats: int) -> Record:
@@ -91,9 +106,8 @@ def _record(brief: Brief, standings: Standings, heats: int) -> Record:
     return Record(standings.heats_run / heats, standings.steps, best.cost, best.gradient_norm, design)
 
 
-def _solution(
-    brief: Brief, progress: Progress, policy: Policy, measure: Measure, status: str | None
-) -> Solution:
+def _solution(brief: Brief, job: Job, progress: Progress, answer: Answer, status: str | None) -> Solution:
+    policy, measure, idle = answer
     best, space = progress.standings.winner, brief.problem.space
     evaluation = measure.evaluation(brief.problem, space.numbers(best.unit), best.prices)
     known = np.isfinite(evaluation.cost)
@@ -101,24 +115,26 @@ def _solution(
         design=space.design_at(best.unit),
         policy=policy,
         cost=evaluation.cost,
-        cost_interval=evaluation.cost_interval if known else (-np.inf, np.inf),
+        cost_interval=evaluation.cost_interval if known else Interval((-np.inf, np.inf)),
         status=status or _status(evaluation),
         constraints=evaluation.constraints if known else {},
         gradient=space.layout.gradient(best.gradient if measure.gradient is None else measure.gradient),
-        on_bounds=space.on_bounds(best.unit, BOUND_TOLERANCE),
+        on_bounds=holding_bounds(job.region, best, measure.gradient, idle),
         method=brief.name,
         seed=brief.seed,
         simulator_steps=progress.standings.steps + measure.steps,
         seconds=progress.seconds,
         history=History.of(list(progress.records)),
+        idle=tuple(np.take(space.labels(), idle).tolist()) if idle else (),
+        fingerprint=job.identity.fingerprint(),
     )
 
 
-def _failed(brief: Brief, learner: Learner, progress: Progress, step: int) -> Solution:
+def _failed(brief: Brief, job: Job, learner: Learner, progress: Progress, step: int) -> Solution:
     """The last good design and policy, whose cost is unknown."""
     standings, costs = progress.standings, 1 + learner.world.limits.expected
-    unknown = Measure(np.full(costs, np.inf), np.zeros(costs), max(0, step - standings.steps))
-    return _solution(brief, progress, learner.policy(standings.winner), unknown, "failed")
+    unknown = Measure.unknown(costs, max(0, step - standings.steps))
+    return _solution(brief, job, progress, Answer(learner.policy(standings.winner), unknown, []), "failed")
 
 
 def _status(evaluation: Evaluation) -> str:
@@ -126,24 +142,3 @@ def _status(evaluation: Evaluation) -> str:
         return "no finite cost"
     unmet = [name for name, result in evaluation.constraints.items() if not result.met]
     return f"infeasible: {', '.join(unmet)}" if unmet else "solved"
-
-
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """The first Ctrl-C asks for a stop after the heat in progress, and a second stops at once."""
-    stop = threading.Event()
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield stop
-        return
-
-    def request(*_: Any) -> None:
-        if stop.is_set():
-            raise KeyboardInterrupt
-        stop.set()
-
-    signal.signal(signal.SIGINT, request)
-    try:
-        yield stop
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)

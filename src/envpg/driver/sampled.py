@@ -1,23 +1,24 @@
 """Getting a problem ready for sampling, and the 95% intervals of what is sampled."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import stdtrit
 
 from envpg.core.constraints import ConstraintResult
 from envpg.core.external import NOT_FINITE, ExternalSimulator, SimulatorFault
 from envpg.core.findings import Check
+from envpg.core.intervals import Interval
 from envpg.core.model import Model
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
+from envpg.driver.blind_spots import overflow_faults, rounding_faults
 from envpg.errors import InputError
 from envpg.exact.known import Assessment, KnownProblem
 from envpg.exact.trouble import verify
-from envpg.learn.episodes import longest_episode, play_episodes
+from envpg.learn.episodes import lanes_for, longest_episode, play_episodes
 from envpg.learn.jax_engine import JaxEngine
 from envpg.learn.world import World
 from envpg.search.region import Region
@@ -28,32 +29,36 @@ ASSUMED_LENGTH = 500
 
 class Evaluation(NamedTuple):
     cost: float  # inf if the policy may never terminate
-    cost_interval: tuple[float, float]  # 95% if sampled, and else a bound
+    cost_interval: Interval  # 95% if sampled, and else a bound
     simulator_steps: int
     constraints: dict[str, ConstraintResult]
 
 
 class Measure(NamedTuple):
-    """The cost and then the bounded auxiliary costs of a policy, each give or take its margin."""
+    """The cost and then the bounded auxiliary costs of a policy."""
 
     means: Floats
-    margins: Floats
+    intervals: list[Interval]
     steps: int
     gradient: Floats | None = None  # where it is known exactly
 
     @staticmethod
     def of(exact: Assessment) -> "Measure":
-        margins = np.append(exact.error_bound if np.isfinite(exact.cost) else 0, 0 * exact.totals)
-        return Measure(np.append(exact.cost, exact.totals), margins, 0, exact.gradient)
+        cost, error = float(exact.cost), float(exact.error_bound) if np.isfinite(exact.cost) else 0
+        intervals = [(cost - error, cost + error), *((total, total) for total in exact.totals.tolist())]
+        return Measure(np.append(cost, exact.totals), list(map(Interval, intervals)), 0, exact.gradient)
+
+    @staticmethod
+    def unknown(costs: int, steps: int) -> "Measure":
+        return Measure(np.full(costs, np.inf), [Interval((np.inf, np.inf))] * costs, steps)
 
     def evaluation(self, problem: Problem, numbers: Floats, prices: Floats | None = None) -> Evaluation:
-        cost, spread, found = float(self.means[0]), float(self.margins[0]), {}
+        found = {}
         if problem.constraints:
             region = Region(problem)
             values = np.append(self.means[1:], region.values(numbers))
-            margins = np.pad(self.margins[1:], (0, len(values) + 1 - len(self.margins)))
-            found = region.limits.results(problem.constraints, values, margins, prices)
-        return Evaluation(cost, (cost - spread, cost + spread), self.steps, found)
+            found = region.limits.results(problem.constraints, values, self.intervals[1:], prices)
+        return Evaluation(float(self.means[0]), self.intervals[0], self.steps, found)
 
 
 def inspected_world(problem: Problem) -> tuple[World, Check]:
@@ -62,19 +67,22 @@ def inspected_world(problem: Problem) -> tuple[World, Check]:
     if isinstance(dynamics, Model):
         with jax.enable_x64(True):
             verify(KnownProblem.of(problem), problem.example)
-        return World.of(problem.sampled()), Check()
+        world = World.of(problem.sampled())
+        return world, Check(tuple(overflow_faults(problem, world)))
     if isinstance(dynamics, ExternalSimulator):
         safe, check = dynamics.inspected(problem.design, problem.objective)
-        return World.of(replace(problem, dynamics=safe)), check
+        world = World.of(replace(problem, dynamics=safe))
+        return world, check.including(*overflow_faults(problem, world))
     world = World.of(problem)
     assert isinstance(world.engine, JaxEngine)
-    return world, world.engine.inspect(problem, world.senses)
+    check = world.engine.inspect(problem, world.senses).including(*overflow_faults(problem, world))
+    lost, steps = rounding_faults(problem, world)
+    return world, replace(check.including(*lost), simulator_steps=steps)
 
 
 def sound_world(problem: Problem) -> tuple[World, Check]:
     world, check = inspected_world(problem)
-    if not check.ok:
-        raise InputError(" ".join(map(str, check.faults)))
+    check.refuse_faults()
     return world, check
 
 
@@ -94,15 +102,31 @@ def brief_steps(world: World, kept: int) -> int:
 
 
 def sampled_cost(
-    world: World, unit: Floats, policy: Policy, steps: int, seed: int, steps_so_far: int
+    world: World,
+    region: Region,
+    unit: Floats,
+    policy: Policy,
+    steps: int,
+    seed: int,
+    steps_so_far: int,
+    *,
+    width: int | None = None,
+    training_counts: Floats | None = None,
 ) -> Measure:
-    sample = play_episodes(world, unit, policy, steps, ASSUMED_LENGTH, seed, steps_so_far)
-    if np.isnan(sample.means).any():
+    """`training_counts` are the sizes of the steps that the policy met while it learned."""
+    width = width or lanes_for(world, steps, ASSUMED_LENGTH)
+    means, scatters, used = play_episodes(world, unit, policy, steps, width, seed, steps_so_far)
+    means[0] += region.build_cost(unit)[0]
+    if np.isnan(means).any():
         fault = SimulatorFault(f"or the build cost {NOT_FINITE}", world.space.design_at(unit))
-        raise fault.at_step(steps_so_far + sample.steps)
-    margins = np.where(np.isfinite(sample.means), margin(sample.standard_errors, sample.episodes), 0.0)
-    return Measure(sample.means, margins, sample.steps)
-
-
-def margin(standard_error: Any, samples: int) -> Any:
-    return stdtrit(samples - 1, 0.975) * standard_error if samples > 1 else np.inf
+        raise fault.at_step(steps_so_far + used)
+    if not np.isfinite(means).all():
+        return Measure.unknown(len(means), used)
+    intervals = []
+    for number, (mean, scatter) in enumerate(zip(means.tolist(), scatters, strict=True)):
+        below, above = scatter.margins()
+        warning = scatter.warning(
+            world.engine.random, None if training_counts is None else training_counts[number]
+        )
+        intervals.append(Interval((mean - below, mean + above), warning))
+    return Measure(means, intervals, used)

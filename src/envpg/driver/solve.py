@@ -4,21 +4,33 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from envpg.core.problem import Problem
-from envpg.driver.jobs import Brief, Settings, as_json, from_json, named_settings
+from envpg.driver.identity import finished_solution
+from envpg.driver.jobs import Brief, Settings, as_json, check_problem, from_json, named_settings
 from envpg.driver.loop import drive
 from envpg.errors import InputError, SolveError, WorkerError
 from envpg.parcels import checked_executor, each_result
-from envpg.runs.folder import CHECKPOINTS, JOB, claimed_for_solve, finish, place_for, read_job, resumable
+from envpg.runs.folder import (
+    CHECKPOINTS,
+    JOB,
+    claimed_for_solve,
+    finish,
+    held,
+    place_for,
+    read_job,
+    recorded,
+    reopened,
+    resumable,
+)
 from envpg.runs.history import Record
 from envpg.runs.policies import from_arrays, to_arrays
-from envpg.runs.solution import Solution, load
+from envpg.runs.solution import Solution, save_held
 
 
 def solve(
@@ -38,7 +50,7 @@ def solve(
 
     `method` is "exact", "learn", "paper", "oracle" or an object of settings; by default exact where
     there is a model. `steps` caps all simulator steps. `callback` gets each record of the history.
-    `executor` runs the candidates of a search side by side. Ctrl-C returns the best so far.
+    `executor` runs the candidates of a search side by side. Ctrl-C or SIGTERM returns the best so far.
 
     `out` is a run folder to write, from which `resume` can carry on; `force` replaces a run there.
     `checkpoints` is a folder for checkpoints alone: the same call carries on from what it finds there.
@@ -46,12 +58,13 @@ def solve(
     began = time.perf_counter()
     checked_executor(executor)
     if out is None:
-        folder = Path(checkpoints) if checkpoints else None
-        return drive(Brief.of(problem, method, steps, seed), progress, callback, executor, folder, began)
+        brief, folder = Brief.of(problem, method, steps, seed), Path(checkpoints) if checkpoints else None
+        with held(folder) if folder else nullcontext():
+            return drive(brief, progress, callback, executor, folder, began)
     if checkpoints:
         raise InputError("A run folder has its own checkpoints: give out or checkpoints, not both")
-    with claimed_for_solve(Path(out), force, *map(as_json, (method, steps, seed))):
-        return resume(out, problem, progress=progress, callback=callback, executor=executor)
+    with claimed_for_solve(run := Path(out), force, *map(as_json, (method, steps, seed))):
+        return carry_on(run, read_job(run), problem, progress, callback, executor)
 
 
 def resume(
@@ -62,13 +75,32 @@ def resume(
     callback: Callable[[Record], object] | None = None,
     executor: Executor | None = None,
 ) -> Solution:
-    """Carry on a run with its own settings, and write the result. A finished run is only opened."""
-    run, began = Path(run), time.perf_counter()
+    """Carry on a run with its own settings, and write the result. A finished run is only opened.
+
+    Either is refused if it was begun for another problem.
+    """
     checked_executor(executor)
-    if (job := read_job(run)) is None:
-        return load(run, problem)
-    if job.get("command") != "solve":
-        raise InputError(f"{run} is a relay run: use envpg.relay.resume_plans")
+    with reopened(Path(run)) as job:
+        return carry_on(Path(run), job, problem, progress, callback, executor)
+
+
+def carry_on(
+    run: Path,
+    job: dict[str, Any] | None,
+    problem: Problem,
+    progress: bool,
+    callback: Callable[[Record], object] | None,
+    executor: Executor | None,
+) -> Solution:
+    """`resume`, for a caller who holds the folder."""
+    began = time.perf_counter()
+    check_problem(problem)
+    if job is None and "site" not in recorded(run) and "curve" not in recorded(run):
+        return finished_solution(run, problem)
+    if job is None or job.get("command") != "solve":
+        raise InputError(
+            f"{run} is a relay run, which takes no problem: use envpg resume RUN, or envpg.relay.resume_plans"
+        )
     try:
         method, steps, seed = from_json(job["method"]), job["steps"], job["seed"]
     except (KeyError, TypeError) as error:
@@ -85,11 +117,11 @@ def resume(
             if not any((run / CHECKPOINTS).glob("state-*")):
                 finish(run)  # There is nothing to carry on from.
         else:
-            error.solution.save(kept := place_for(run, "failed"), force=True)
+            save_held(error.solution, kept := place_for(run, "failed"), force=True)
             error.add_note(f"The progress so far is in {kept}")
         raise
     with resumable(run):
-        solution.save(place_for(run, solution.status), force=True)
+        save_held(solution, place_for(run, solution.status), force=True)
     if solution.status != "interrupted":
         finish(run)
     return solution

@@ -19,6 +19,8 @@ from envpg.search.quasi_newton import Descent, either
 
 # A round of the augmented Lagrangian is cut after this many evaluations, and two more for each number.
 ROUND = 15
+# A gain is worth another evaluation if it is this share of the error allowed in values.
+RESOLUTION = 1e-3
 
 
 class Standing(NamedTuple):
@@ -27,6 +29,7 @@ class Standing(NamedTuple):
     cost: Any
     excess: Any
     gradient: Any  # in the design's own units, without the terms of constraints on the design
+    running_cost: Any  # Tolerances are shares of this, so that no constant in the build cost widens them.
 
     @property
     def feasible(self) -> bool:
@@ -46,7 +49,9 @@ class Search(NamedTuple):
     def begin(
         unit: np.ndarray, first_step: float, lagrangian: Lagrangian, guess: Guess, factorised: Any
     ) -> "Search":
-        best = Standing(np.array(np.inf), np.zeros_like(lagrangian.multipliers), np.zeros_like(unit))
+        best = Standing(
+            np.array(np.inf), np.zeros_like(lagrangian.multipliers), np.zeros_like(unit), np.array(np.inf)
+        )
         return Search(
             quasi_newton.begin(unit, first_step),
             lagrangian,
@@ -104,8 +109,12 @@ def _advanced(known: KnownProblem, search: Search, analysis: Analysis, moves: Ar
         gradient += pull_back(lagrangian.prices(excess)[limits.expected :])[0]
 
     gradient = jnp.where(moves, gradient * space.scale, 0.0)
-    descent, kept = quasi_newton.update(search.descent, cost, gradient, space.extent, _resolution(known))
-    best = either(kept, Standing(analysis.cost, excess, analysis.gradient), search.best)
+    running_cost = analysis.cost - analysis.build_cost
+    size = jnp.nan_to_num(jnp.fmin(abs(running_cost), abs(search.best.running_cost)))
+    descent, kept = quasi_newton.update(
+        search.descent, cost, gradient, space.extent, RESOLUTION * known.tolerance * size
+    )
+    best = either(kept, Standing(analysis.cost, excess, analysis.gradient, running_cost), search.best)
     guess = either(jnp.isfinite(analysis.cost), analysis.guess, search.guess)
     onward = search._replace(descent=descent, best=best, guess=guess, age=search.age + 1)
     if limits.size:
@@ -114,16 +123,11 @@ def _advanced(known: KnownProblem, search: Search, analysis: Analysis, moves: Ar
     return either(troubled, search._replace(troubled=troubled), onward)
 
 
-def _resolution(known: KnownProblem) -> Any:
-    """The least share of the cost that is worth another evaluation."""
-    return jnp.maximum(quasi_newton.SMALLEST_GAIN, 1e-3 * known.tolerance)
-
-
 def _with_rounds(search: Search) -> Search:
     descent, lagrangian, best = search[:3]
     due = descent.done | (search.age >= ROUND + 2 * descent.point.size) | (lagrangian.size == 0)
     over = descent.done & lagrangian.is_over(best.excess) | ~jnp.isfinite(best.cost)
-    size = jnp.maximum(abs(best.cost), abs(descent.gradient).max(initial=0))
+    size = jnp.maximum(abs(best.running_cost), abs(descent.gradient).max(initial=0))
     renewed = search._replace(
         descent=quasi_newton.again(descent),
         lagrangian=lagrangian.next_round(best.excess, size, descent.done),

@@ -1,6 +1,5 @@
 """What a given policy costs on a known model, and its gradient. Answers are float64, in NumPy."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,8 +10,9 @@ from jaxtyping import Array, ArrayLike
 
 from envpg.core.compiling import compiled
 from envpg.core.parameters import Floats, describe
-from envpg.core.policy import RandomTablePolicy, Table
+from envpg.core.policy import RandomTablePolicy, Table, with_time
 from envpg.core.problem import Problem
+from envpg.core.python_state import generator_states
 from envpg.core.snapshot import with_text
 from envpg.core.space import Design
 from envpg.errors import InputError, SolveError
@@ -113,10 +113,18 @@ def _table(policy: Any, shape: tuple[int, int], horizon: int | None) -> np.ndarr
     if isinstance(policy, Table):
         table, timed = policy.table, policy.timed
     else:
-        timed = bool(horizon) and len(inspect.signature(policy).parameters) > 1
-        moments = [{"time": time} for time in range(horizon or 1)] if timed else [{}]
-        table = np.array([[policy(state, **when) for state in range(shape[0])] for when in moments])
+        function = with_time(policy) if horizon else None
+        timed, before = function is not None, generator_states(policy)
+        moments = [(time,) for time in range(horizon or 1)] if timed else [()]
+        table = np.array(
+            [[(function or policy)(state, *when) for state in range(shape[0])] for when in moments]
+        )
         table = table if timed else table[0]
+        if generator_states(policy) != before:
+            raise InputError(
+                "The policy draws random numbers, but is asked once for each state: "
+                "give its probabilities, as envpg.RandomTablePolicy(array [state, action])"
+            )
     wanted = ((horizon,) if timed else ()) + (shape if isinstance(policy, RandomTablePolicy) else shape[:1])
     if table.shape != wanted or not (isinstance(policy, RandomTablePolicy) or table.dtype.kind in "iu"):
         raise InputError(

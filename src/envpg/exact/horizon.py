@@ -56,6 +56,7 @@ def analyse_horizon(
         direct=direct,
         start=pull_back_start(values[0])[0],
         build=build,
+        build_cost=build_cost,
         guess=jax.tree.map(jnp.asarray, known.cold()),
         stalled=jnp.array(False),
         faulty=jnp.array(False),

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from envpg.core.compiling import fresh
+from envpg.core.compiling import compiled, fresh
 from envpg.core.constraints import Limits, selected
 from envpg.core.model import Model
 from envpg.core.objectives import AverageCost, Objective, UntilTerminal
 from envpg.core.problem import Problem
 from envpg.core.space import Design, DesignSpace
+from envpg.core.tabular import SUM_TOLERANCE
 from envpg.errors import InputError
 from envpg.exact.chain import DENSE_STATES, Chain
 
@@ -49,6 +50,7 @@ class Analysis(NamedTuple):
     direct: Array  # each gradient is by the design's flat numbers
     start: Array
     build: Array
+    build_cost: Array
     guess: Guess
     stalled: Array  # whether sweeps could not finish, so that the cost says nothing
     faulty: Array  # whether the model itself is wrong
@@ -99,6 +101,7 @@ class KnownProblem(NamedTuple):
     discount: Any
     tolerance: Any
     rules: Rules
+    code: str  # a digest of what the model's methods compute, so that a change to it compiles afresh
 
     @staticmethod
     def of(problem: Problem, tolerance: float = TOLERANCE) -> "KnownProblem":
@@ -110,21 +113,26 @@ class KnownProblem(NamedTuple):
             raise InputError(f"tolerance is a share of the cost, from 0 to below 1, got {tolerance!r}")
         objective: Objective = problem.objective
         design, discount = problem.example_design(), float(objective.discount)
+        # Equinox takes longer to bind a method than a small model takes to solve.
+        kind = type(problem.dynamics)
+        model = kind.prepared(problem.dynamics, design)
         known = KnownProblem(
-            # Equinox takes longer to bind a method than a small model takes to solve.
-            type(problem.dynamics).prepared(problem.dynamics, design),
+            model,
             problem.space,
             problem.prepared_build_cost(design),
             problem.prepared_limits(design),
             discount if discount == 1 else np.array(discount),
             np.array(tolerance, float),
             Rules(type(objective), objective.horizon),
+            kind.code(model, design),
         )
         if objective.horizon and objective.horizon * np.prod(known.shape(known.model)) > MAX_TIMED_PAIRS:
             raise InputError(
                 f"The horizon times states times actions may be at most {MAX_TIMED_PAIRS:,}: "
                 "for so long a horizon, use AverageCost or Discounted"
             )
+        if known.code:
+            _refuse_bad_structure(known, problem.example)
         return known
 
     def factorising(self) -> "KnownProblem":
@@ -189,3 +197,27 @@ class KnownProblem(NamedTuple):
         totals = jnp.array([(flows * costs).sum() for costs in bounded], float)
         added = (flows * self.surcharge(self.model, design, prices)).sum() if bounded else jnp.zeros(())
         return totals, added
+
+
+def _refuse_bad_structure(known: KnownProblem, numbers: Any) -> None:
+    """Tables are checked row by row. Of a user's own `Model`, this is what its backup shows."""
+    sums, to_entry = jax.device_get(_row_sums(known, numbers))
+    for state, action in np.argwhere(sums > 1 + SUM_TOLERANCE)[:1]:
+        raise InputError(
+            f"The probabilities of state {state}, action {action} sum to {sums[state, action]:.6g}"
+        )
+    for state, action in np.argwhere(to_entry > 0)[:1]:
+        raise InputError(f"State {state}, action {action} leads to a state that interior() leaves out")
+
+
+@compiled
+def _row_sums(known: KnownProblem, numbers: Any) -> tuple[Array, Array]:
+    """For each live state and action, the probability of any successor, and of one outside the interior."""
+    design, (valid, terminal) = known.space.decode(numbers), known.masks(numbers)
+    states = jnp.arange(len(terminal))
+    _, expected = jax.linearize(lambda values: known.model.action_values(design, values), 0.0 * states)
+    is_entry = states >= len(known.inner.terminal(design))
+    sums, to_entry = (
+        jnp.where(valid & ~terminal[:, None], expected(1.0 * x), 0) for x in (states >= 0, is_entry)
+    )
+    return sums, to_entry

@@ -9,6 +9,7 @@ import numpy as np
 from envpg.core.parameters import Floats
 from envpg.core.policy import Table, TablePolicy, table_policy
 from envpg.core.problem import Problem
+from envpg.errors import InputError, SolveError
 from envpg.exact.chain import is_dense
 from envpg.exact.descent import Search, descend
 from envpg.exact.known import TOLERANCE, Assessment, Guess, KnownProblem
@@ -17,6 +18,7 @@ from envpg.exact.trouble import answered, no_optimum, stronger
 from envpg.limits import check_whole
 from envpg.search.lagrangian import Lagrangian
 from envpg.search.moves import combinations
+from envpg.search.quasi_newton import SMALLEST_GAIN
 from envpg.search.race import Heat, Leg, Runner
 
 LEADERS = 10
@@ -105,7 +107,7 @@ class ExactSearch:
     def run(self, state: Search, effort: int, seed: int, held: bool = False) -> Runner:
         """If the design is `held`, only the prices of the constraints move."""
         state = self._descended(state, effort, self.space.smooth & (not held))
-        cost, excess, gradient = state.best
+        cost, excess, gradient, running_cost = state.best
         prices = state.lagrangian.prices(excess)
         return Runner(
             state,
@@ -118,6 +120,7 @@ class ExactSearch:
             gradient=gradient,
             prices=prices,
             restless=not state.descent.done,
+            build_cost=float(cost) - float(running_cost),
         )
 
     def _descended(self, state: Search, effort: int, moves: np.ndarray) -> Search:
@@ -148,6 +151,26 @@ class ExactSearch:
         if found.policy.dtype.kind == "i":
             return TablePolicy(found.policy.astype(int), timed=found.policy.ndim == 2), found
         return table_policy(found.policy, ROUNDED_FLOW), found
+
+    def idle_numbers(self, unit: Floats, suspects: list[int], state: Search | None = None) -> list[int]:
+        """The suspects whose other values leave the best policy's running costs just as they are."""
+        state = state or self.start(unit, 0)
+
+        def costs(unit: Floats) -> Floats:
+            again = self.move(state, unit)._replace(lagrangian=state.lagrangian)
+            try:
+                cost, excess, _, running_cost = self._descended(again, 1, self.space.smooth).best
+            except (InputError, SolveError):  # The model is wrong there, which is an effect too.
+                return np.full(2 + self.known.limits.expected, np.nan)
+            return np.array([running_cost, *excess[: self.known.limits.expected], cost])
+
+        def is_same(other: Floats) -> bool:
+            there = costs(other)
+            rounding = SMALLEST_GAIN * (abs(here[-1]) + abs(there[-1]))
+            return bool(np.isfinite(rounding) and (abs(there - here)[:-1] <= rounding).all())
+
+        here = costs(unit) if suspects else unit
+        return [place for place in suspects if all(map(is_same, self.space.variants(unit, place)))]
 
     def _known_to(self, state: Search) -> KnownProblem:
         return self.known.factorising() if state.factorised else self.known

@@ -156,6 +156,7 @@ def _analysed(
         direct=direct,
         start=start_term,
         build=build,
+        build_cost=build_cost,
         guess=Guess(actions + 1, valued.values, visits),
         stalled=valued.stalled | stalled,
         faulty=jnp.array(False),

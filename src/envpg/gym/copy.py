@@ -9,8 +9,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import TimeLimit
 
-from envpg.core.external import MASK
+from envpg.core.external import MASK, OBSERVATION, BadStep, check_action_space, mask_parts
 from envpg.errors import InputError, suggestion
+from envpg.gym.masks import MaskReader
+from envpg.gym.mujoco_checks import data_getter, hidden_failure
 
 Apply = Callable[[Any, dict[str, Any]], object]
 
@@ -23,10 +25,13 @@ class Blueprint(NamedTuple):
     apply: Apply
     # Whether to apply the design again after a reset, which may have undone it.
     reapply: bool = True
+    separate_mask: bool = False  # whether a mask comes beside the observation
+    shared_design: bool = False  # whether all copies keep it in one place, so that each step must apply it
 
 
-class BadStep(Exception):
-    """The environment answered, but wrongly. The message completes "the simulator ..."."""
+class UnexpectedMask(BadStep):
+    def __init__(self) -> None:
+        super().__init__("gave an action mask, but none in the first probes: give one at every step")
 
 
 class Copy:
@@ -48,14 +53,25 @@ class Copy:
                 layer._max_episode_steps = math.inf  # type: ignore[assignment]
         self.observation_space = self.env.observation_space
         self.action_space = self.env.action_space
+        check_action_space(self.action_space)
+        self.choices = choices_in(self.action_space)
+        # Of the numbers in a row, which begins with any separate mask.
+        self.is_mask = _mask_columns(self.joined_space, self.choices)
         self.applied: Mapping[str, Any] | None = None
         self.time = 0
-        self.observation: Any = None
+        self.observed: list[float] = []
+        self._masks: MaskReader | None = None
+        self._physics: Callable[[Any], Any] | None = None
+
+    @property
+    def joined_space(self) -> spaces.Space:
+        if not self.blueprint.separate_mask:
+            return self.observation_space
+        return spaces.Dict({MASK: spaces.MultiBinary(self.choices), OBSERVATION: self.observation_space})
 
     @property
     def mask(self) -> np.ndarray | None:
-        has_mask = isinstance(self.observation, Mapping) and MASK in self.observation
-        return np.ravel(self.observation[MASK]).astype(np.int8) if has_mask else None
+        return (np.array(self.observed)[self.is_mask] != 0).astype(np.int8) if self.is_mask.any() else None
 
     def apply(self, design: Mapping[str, Any]) -> None:
         # Copies, since `apply` may change what it is given.
@@ -75,23 +91,28 @@ class Copy:
         answer = self.env.reset(seed=seed)
         if not isinstance(answer, (tuple, list)) or len(answer) != 2:
             raise BadStep("must return (observation, info) from reset")
-        self.observation = answer[0]
+        if not self.observed:  # Some attributes only come into being at the first reset.
+            if self.choices and (self.blueprint.separate_mask or not self.is_mask.any()):
+                self._masks = MaskReader(layers(self.env), self.choices)
+            self._physics = data_getter(self.env.unwrapped)
         self.time = 0
         if self.blueprint.reapply:
             self.applied = None
-        return flattened(self.observation, self.observation_space)
+            if self._masks and self._masks.method:
+                self.apply(design)
+        return self._observed(*answer)
 
     def step(self, design: Mapping[str, Any], action: Any) -> list[float]:
         """The cost, whether the episode is over, the auxiliary costs and the observation, in one row.
 
         Reward becomes cost here alone.
         """
-        if design is not self.applied:
+        if design is not self.applied or self.blueprint.shared_design:
             self.apply(design)
         answer = self.env.step(action)
         if not isinstance(answer, (tuple, list)) or len(answer) != 5:
             raise BadStep("must return (observation, reward, terminated, truncated, info) from step")
-        self.observation, reward, terminated, truncated, info = answer
+        observation, reward, terminated, truncated, info = answer
         self.time += 1
         if truncated and not terminated and self._has_future():
             raise BadStep(
@@ -105,7 +126,18 @@ class Copy:
                     f"returned no {name!r} in its info, which a constraint bounds{suggestion(name, info)}"
                 )
             row.append(_number(f"an info[{name!r}]", info[name]))
-        return row + flattened(self.observation, self.observation_space)
+        return row + self._observed(observation, info, ended=bool(row[1]))
+
+    def _observed(self, observation: Any, info: Any, ended: bool = False) -> list[float]:
+        if self._physics and (failure := hidden_failure(self._physics(self.env.unwrapped))):
+            raise BadStep(failure)
+        self.observed = flattened(observation, self.observation_space)
+        mask = self._masks.read(info) if self._masks and not ended else None
+        if self.blueprint.separate_mask:
+            self.observed = (mask or [1] * self.choices) + self.observed
+        elif mask is not None:
+            raise UnexpectedMask
+        return self.observed
 
     def _has_future(self) -> bool:
         return self.time != self.horizon and self.discount**self.time > NEGLIGIBLE_WEIGHT
@@ -121,12 +153,46 @@ def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
 def flattened(observation: Any, space: spaces.Space) -> list[float]:
     """An observation's numbers, with a Dict's entries in sorted order as JAX has them."""
     if (shape := space.shape) is None:
-        parts = sorted(space.items()) if isinstance(space, spaces.Dict) else enumerate(space)  # type: ignore[arg-type]
-        return [number for key, part in parts for number in flattened(observation[key], part)]
+        return [number for key, part in _parts(space) for number in flattened(observation[key], part)]
     array = np.asarray(observation)
     if array.shape != shape:
         raise BadStep(f"returned an observation of shape {array.shape}, but its space has {shape}")
     return array.ravel().tolist()
+
+
+def array_spaces(space: spaces.Space, path: tuple = ()) -> Iterator[tuple[str, spaces.Space]]:
+    """The path and the space of each array in an observation, in the order of `flattened`."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in _parts(space):
+            yield from array_spaces(part, (*path, str(key)))
+    elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        yield "/".join(path), space
+    else:
+        raise InputError(
+            f"A policy cannot read observations of type {type(space).__name__}: turn them into a Box, a "
+            "Discrete, or a Dict or Tuple of those, as with gymnasium.wrappers.TransformObservation"
+        )
+
+
+def size_of(space: spaces.Space) -> int:
+    return math.prod(space.shape or ())
+
+
+def choices_in(space: spaces.Space) -> int:
+    """The length of a mask on these actions; 0 if they take none."""
+    if isinstance(space, spaces.Discrete):
+        return int(space.n)
+    return int(space.nvec.sum()) if isinstance(space, spaces.MultiDiscrete) else 0
+
+
+def _mask_columns(space: spaces.Space, choices: int) -> np.ndarray:
+    arrays = dict(array_spaces(space))
+    sizes = list(map(size_of, arrays.values()))
+    return np.repeat(np.array(mask_parts(list(arrays), sizes, choices), bool), sizes)
+
+
+def _parts(space: Any) -> Any:
+    return sorted(space.items()) if isinstance(space, spaces.Dict) else enumerate(space)
 
 
 def _number(what: str, value: Any) -> float:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from envpg.core.external import NOT_FINITE, Orders, SimulatorFault, Task
+from envpg.core.external import NOT_FINITE, BadStep, Orders, SimulatorFault, Task
 from envpg.errors import users_line
-from envpg.gym.copy import BadStep, Blueprint, Copy
+from envpg.gym.copy import Blueprint, Copy
 from envpg.parcels import ignore_interrupts
 
 
@@ -43,7 +43,7 @@ class LocalPool:
                 rows.append(call(self.copies[number], design, value))
         except Exception as error:
             raise fault_from(error, design or {}) from error
-        table = np.array(rows)
+        table = np.array(rows, float)
         if not np.isfinite(table).all():
             culprit = np.isfinite(table).all(axis=1).argmin()
             raise SimulatorFault(NOT_FINITE, self.designs[orders.copies[culprit]][1])

@@ -3,22 +3,24 @@
 import difflib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from copy import copy
 from typing import Any
 
 import numpy as np
 from gymnasium import wrappers
 
+from envpg.core.external import Traits
 from envpg.core.findings import PER_EPISODE, Check, Finding, idle_findings
 from envpg.core.layout import Layout, entries, joined
 from envpg.core.objectives import Objective
 from envpg.core.parameters import Real
-from envpg.gym.copy import Blueprint, layers
-from envpg.gym.replay import Replayer, same
-from envpg.gym.setters import is_mujoco, stale_constants
+from envpg.gym.copy import Blueprint, UnexpectedMask, layers
+from envpg.gym.mujoco_checks import is_mujoco, partial_edits
+from envpg.gym.replay import LONG, SHORT, Replayer, same
+from envpg.gym.setters import stale_constants
 
-SHORT, LONG = 20, 500  # steps in a replay
 RESETS = 40
+FEW = 5  # steps, in which copies that share state will have disturbed each other
 # An array with more numbers than this is probed whole, and not number by number.
 MOST_PROBED = 16
 # The least that the learner perturbs a design by, as a share of its range.
@@ -51,15 +53,38 @@ class Inspection:
         return Layout.of(self.parameters).design(joined(numbers.values()))
 
     def run(self, rare_effects: bool) -> Check:
+        try:
+            return self._run(rare_effects)
+        except UnexpectedMask:
+            self.replay.blueprint = self.replay.blueprint._replace(separate_mask=True)
+            self.replay.length, self.replay.centres = LONG, 0.0
+            return self._run(rare_effects)
+
+    @property
+    def traits(self) -> Traits:
+        """After `run`."""
+        replay = self.replay
+        centres = replay.centres if np.any(replay.centres) else None
+        signature = " ".join(f"{total:.5g}" for total in replay.totals)
+        return Traits(
+            *self._spaces,
+            replay.blueprint.separate_mask,
+            centres,
+            replay.random,
+            not replay.uses_globals,
+            signature,
+        )
+
+    def _run(self, rare_effects: bool) -> Check:
         findings, reason = list(self._misuse()), None
-        if not findings:
-            findings = list(self._unrepeatable())
-        if not findings:
+        if Check(tuple(findings)).ok:
+            findings += self._unrepeatable()
+        if Check(tuple(findings)).ok:
             reason = self._reason_to_wait()
             idle, faint, free = self._weak_parameters()
             if rare_effects and len(idle) == free:
                 reason, idle = "No probe showed how the design acts", []
-            findings = [
+            findings += [
                 *([Finding("note", reason, PER_EPISODE)] if reason else []),
                 *idle_findings(idle, free, RARE),
             ]
@@ -71,6 +96,7 @@ class Inspection:
 
     def _misuse(self) -> Iterator[Finding]:
         with self.replay.opened(self.first) as one, self.replay.opened(self.first) as other:
+            self._spaces = one.joined_space, one.action_space
             if one.env.unwrapped is other.env.unwrapped:
                 yield Finding(
                     "fault", "The factory returns the same environment twice", "Build a new one in it"
@@ -84,16 +110,25 @@ class Inspection:
             with suppress(Exception):  # It may need a design first. Any other fault shows in the replays.
                 other.env.reset(seed=0)
             known = [set(dir(layer)) for layer in layers(other.env)]
+            inner: Any = one.env.unwrapped
+            stock = copy(inner.model) if is_mujoco(inner) else None
             one.apply(self.first)
             for layer, names in zip(layers(one.env), known, strict=True):
                 yield from (
                     _new_attribute(layer, name, known[-1]) for name in sorted(set(dir(layer)) - names)
                 )
-            yield from stale_constants(one.env.unwrapped, other.env.unwrapped)
+            yield from stale_constants(inner)
+            if stock is not None:
+                yield from partial_edits(inner.model, stock)
 
     def _unrepeatable(self) -> Iterator[Finding]:
         # One long episode meets a truncation now, not in mid-run. The rest are short if the design shows.
-        self.baseline = self.replay.episode(self.second)
+        rows = self.replay.exact_episode(self.second)
+        starts = [self.replay.starts(design, RESETS) for design in (self.first, self.second)]
+        # An episode's last observation is never acted on, and may be a placeholder.
+        self.replay.find_centres(np.vstack([*starts, rows[rows[:, 1] == 0, 2:]]), self._spaces[0])
+        self._starts_differ = not same(*(observed - self.replay.centres for observed in starts))
+        self.baseline = self.whole_baseline = self.replay.rounded(rows)
         self.replay.length = SHORT
         if same(self.replay.episode(self.first), self.baseline[: SHORT + 1]) and self._any_free:
             self.replay.length = LONG
@@ -104,6 +139,24 @@ class Inspection:
         elif not same(self.baseline, self.replay.episode(self.second, self.far, self.first, self.second)):
             what = "Applying a design depends on what was applied before, as with `mass *= factor`"
             yield Finding("fault", what, "Set each value from the design and a stock value alone")
+        elif self._shares_state():
+            fix = "Keep all that changes in attributes of self that __init__ or reset creates"
+            yield Finding(
+                "fault", "Copies of the environment share state, such as a global or a class's array", fix
+            )
+
+    def _shares_state(self) -> bool:
+        """If they share only the design, it is from now on applied before every step."""
+        usual, length = self.replay.blueprint, self.replay.length
+        self.replay.length = FEW
+        try:
+            for shared_design in (False, True):
+                self.replay.blueprint = usual._replace(shared_design=shared_design)
+                if same(self.baseline[: FEW + 1], self.replay.beside_another(self.second, self.first)):
+                    return False
+            return True
+        finally:
+            self.replay.length = length
 
     @property
     def _any_free(self) -> bool:
@@ -115,14 +168,21 @@ class Inspection:
             return "apply disturbs a running episode"
         if self._starts_differ:
             return "The first observation depends on the design"
-        late = self.replay.episode(self.first, during=lambda time: None if time else self.second)
-        if not same(self.baseline, late):
+        if self._acts_at_reset():
             return "Some of the design takes effect only at reset"
         return "The observation depends on the design" if self._leaks() or self._blips() else None
 
-    @cached_property
-    def _starts_differ(self) -> bool:
-        return not same(self.replay.starts(self.first, RESETS), self.replay.starts(self.second, RESETS))
+    def _acts_at_reset(self) -> bool:
+        """The effect may be a late or a rare one, so what the reset left in attributes counts too."""
+        own, again, late = (
+            self.replay.attributes(design, self.second) for design in (self.second, self.second, self.first)
+        )
+        if any(again.get(name) == value != late.get(name) for name, value in own.items()):
+            return True
+        length, self.replay.length = self.replay.length, LONG
+        rows = self.replay.episode(self.first, during=lambda time: None if time else self.second)
+        self.replay.length = length
+        return not same(self.whole_baseline, rows)
 
     def _ever_differ(self, length: int) -> bool:
         """A probability may change nothing in one short episode, so several are tried."""

@@ -1,6 +1,5 @@
 """Ready-made `apply` functions, which also refresh the constants that an environment derives."""
 
-import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 
 from envpg.core.findings import Finding
 from envpg.errors import InputError
+from envpg.gym.mujoco_checks import is_mujoco
 
 # What each environment's `step` really reads. Acrobot's LINK_LENGTH_2 is only drawn.
 CLASSIC = {
@@ -31,15 +31,15 @@ CLASSIC = {
 
 class _Quantity(NamedTuple):
     owner: str  # the kind of MuJoCo element that has it
-    arrays: tuple[str, ...]
+    arrays: tuple[str, ...]  # Older versions of MuJoCo lack the polynomial ones.
 
 
 MUJOCO = {
     # Scaling the inertia too keeps a body's shape, and changes its density.
     "mass": _Quantity("body", ("body_mass", "body_inertia")),
     "gear": _Quantity("actuator", ("actuator_gear",)),
-    "damping": _Quantity("joint", ("dof_damping",)),
-    "stiffness": _Quantity("joint", ("jnt_stiffness",)),
+    "damping": _Quantity("joint", ("dof_damping", "dof_dampingpoly")),
+    "stiffness": _Quantity("joint", ("jnt_stiffness", "jnt_stiffnesspoly")),
 }
 
 
@@ -60,7 +60,7 @@ def set_mujoco(env: gymnasium.Env, design: Mapping[str, Any]) -> None:
     """Scale a MuJoCo model's stock values. Names are "mass", "gear", "damping" and "stiffness".
 
     A value is one factor for all, or one for each body (without the world), actuator or joint.
-    A name such as "mass:torso" scales one element.
+    A name such as "mass:torso" scales one element. An unnamed actuator goes by the name of its joint.
     """
     inner: Any = env.unwrapped
     if not is_mujoco(inner):
@@ -77,18 +77,28 @@ class _Stock:
         self.model, self.set_constants = model, mujoco.mj_setConst
         # mj_setConst overwrites the positions in the data that it is given.
         self.scratch = mujoco.MjData(model)
-        self.arrays = {name: getattr(model, name).copy() for kind in MUJOCO.values() for name in kind.arrays}
-        counts = {"body": range(1, model.nbody), "actuator": range(model.nu), "joint": range(model.njnt)}
-        self.names = {owner: [getattr(model, owner)(i).name for i in rows] for owner, rows in counts.items()}
+        names = (name for kind in MUJOCO.values() for name in kind.arrays if hasattr(model, name))
+        self.arrays = {name: getattr(model, name).copy() for name in names}
+        # `nu` counts controls, of which an actuator may have several, as it may of rows of gears.
+        actuators = np.arange(len(model.actuator_trntype))
+        self.names = {
+            "body": [model.body(number).name for number in range(1, model.nbody)],
+            "joint": [model.joint(number).name for number in range(model.njnt)],
+            "actuator": [_actuator_name(model, number) for number in actuators.tolist()],
+        }
+        # For each row of a quantity's arrays, the element that it belongs to. The world has no mass to scale.
+        self.owners = {
+            "mass": np.arange(-1, model.nbody - 1),
+            "gear": np.repeat(actuators, getattr(model, "actuator_outnum", 1)),
+            "damping": model.dof_jntid,
+            "stiffness": np.arange(model.njnt),
+        }
 
     def scale(self, design: Mapping[str, Any]) -> None:
         for quantity, factors in self._factors(design).items():
-            if quantity == "mass":
-                factors = np.append(1.0, factors)
-            elif quantity == "damping":
-                factors = factors[self.model.dof_jntid]
-            for name in MUJOCO[quantity].arrays:
-                getattr(self.model, name)[:] = (self.arrays[name].T * factors).T
+            by_row = np.append(factors, 1.0)[self.owners[quantity]]
+            for name in self.arrays.keys() & MUJOCO[quantity].arrays:
+                getattr(self.model, name)[:] = (self.arrays[name].T * by_row).T
         self.set_constants(self.model, self.scratch)
 
     def _factors(self, design: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -99,46 +109,39 @@ class _Stock:
             owner = MUJOCO[quantity].owner
             names = self.names[owner]
             if element:
-                _require(element, names, f"a {owner} of this model")
+                _require(element, dict.fromkeys(filter(None, names)), f"the name of any {owner} here")
             if np.shape(value) not in ((), (1 if element else len(names),)):
                 raise InputError(f"{name!r} must be one factor or, for all, one for each {owner}: {names}")
-            chosen = slice(names.index(element), names.index(element) + 1) if element else slice(None)
+            chosen: Any = [element == other for other in names] if element else slice(None)
             factors.setdefault(quantity, np.ones(len(names)))[chosen] *= value
         return factors
+
+
+def _actuator_name(model: Any, number: int) -> str:
+    """An unnamed actuator goes by the name of what it drives."""
+    import mujoco
+
+    transmissions, kinds = mujoco.mjtTrn, mujoco.mjtObj
+    driven = {
+        transmissions.mjTRN_JOINT: kinds.mjOBJ_JOINT,
+        transmissions.mjTRN_JOINTINPARENT: kinds.mjOBJ_JOINT,
+        transmissions.mjTRN_TENDON: kinds.mjOBJ_TENDON,
+        transmissions.mjTRN_SITE: kinds.mjOBJ_SITE,
+        transmissions.mjTRN_BODY: kinds.mjOBJ_BODY,
+    }.get(transmissions(model.actuator_trntype[number]))
+    own = mujoco.mj_id2name(model, kinds.mjOBJ_ACTUATOR, number)
+    return own or (driven and mujoco.mj_id2name(model, driven, model.actuator_trnid[number, 0])) or ""
 
 
 _STOCKS: WeakKeyDictionary[gymnasium.Env, _Stock] = WeakKeyDictionary()
 
 
-def is_mujoco(env: Any) -> bool:
-    return type(getattr(env, "model", None)).__name__ == "MjModel"
-
-
-def stale_constants(env: Any, stock: Any) -> Iterator[Finding]:
-    """Faults in an environment that has been given a design, seen beside one that has not."""
+def stale_constants(env: Any) -> Iterator[Finding]:
+    """Faults in a classic control environment that has been given a design."""
     stale = [name for name, value in _derived(env).items() if not math.isclose(getattr(env, name), value)]
     if stale:
-        yield Finding(
-            "fault",
-            f"apply leaves {' and '.join(stale)} stale",
-            "Use envpg.gym.set_classic, or recompute them",
-        )
-    if is_mujoco(env):
-        import mujoco
-
-        model, fresh = env.model, copy.copy(env.model)
-        same_inertias = (model.body_inertia == stock.model.body_inertia).all()
-        if same_inertias and (model.body_mass != stock.model.body_mass).any():
-            yield Finding(
-                "fault", "apply changes masses but not inertias", "Use envpg.gym.set_mujoco, or scale both"
-            )
-        mujoco.mj_setConst(fresh, mujoco.MjData(fresh))
-        if not all(
-            np.allclose(getattr(model, name), getattr(fresh, name))
-            for name in ("body_subtreemass", "dof_invweight0")
-        ):
-            fix = "Use envpg.gym.set_mujoco, or call mujoco.mj_setConst on a scratch MjData"
-            yield Finding("fault", "apply leaves MuJoCo's derived constants stale", fix)
+        fix = "Use envpg.gym.set_classic, or recompute them"
+        yield Finding("fault", f"apply leaves {' and '.join(stale)} stale", fix)
 
 
 def _classic_kind(env: Any) -> str | None:
@@ -154,4 +157,6 @@ def _derived(env: Any) -> dict[str, float]:
 
 def _require(name: str, known: Iterable[str], what: str) -> None:
     if name not in known:
-        raise InputError(f"{name!r} is not {what}: choose from {', '.join(known)}")
+        raise InputError(
+            f"{name!r} is not {what}: choose from {', '.join(known) or 'none, as none is named'}"
+        )

@@ -1,14 +1,13 @@
 """A Gymnasium environment as a simulator."""
 
+import multiprocessing
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from copy import copy
-from functools import cached_property
 
 import gymnasium
-from gymnasium.spaces import Space
 
-from envpg.core.external import ExternalSimulator, Pool, Task
+from envpg.core.external import ExternalSimulator, Pool, Task, Traits
 from envpg.core.findings import Check
 from envpg.core.objectives import Objective
 from envpg.core.parameters import Real
@@ -38,15 +37,19 @@ class GymSimulator(ExternalSimulator):
             raise InputError(f"workers must be a whole number, 0 or more, got {workers!r}")
         self.blueprint, self.workers = Blueprint(make, apply), int(workers)
         self.rare_effects = rare_effects
-        self._check: Check | None = None  # set only on the copy that `inspected` returns
+        self._check: Check | None = None  # These are set only on the copy that `inspected` returns.
+        self._traits: Traits | None = None
 
-    @cached_property
-    def spaces(self) -> tuple[Space, Space]:
+    @property
+    def traits(self) -> Traits:
+        if self._traits is not None:
+            return self._traits
         with closing(Copy(self.blueprint).env) as env:
-            return env.observation_space, env.action_space
+            return Traits(env.observation_space, env.action_space)
 
     def pool(self, copies: int, task: Task) -> Pool:
-        if self.workers:
+        # A Dask worker is a daemon, which may start no process. The result is the same without any.
+        if self.workers and not multiprocessing.current_process().daemon:
             return WorkerPool(self.blueprint, copies, task, self.workers)
         return LocalPool(self.blueprint, copies, task)
 
@@ -55,5 +58,5 @@ class GymSimulator(ExternalSimulator):
             return self, self._check
         inspection = Inspection(self.blueprint, parameters, objective)
         check, safe = inspection.run(self.rare_effects), copy(self)
-        safe.blueprint, safe._check = inspection.replay.blueprint, check
+        safe.blueprint, safe._check, safe._traits = inspection.replay.blueprint, check, inspection.traits
         return safe, check

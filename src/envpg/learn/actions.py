@@ -14,10 +14,9 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array
 
-from envpg.core.external import UNBOUNDED
+from envpg.core.external import UNBOUNDED, check_action_space
 from envpg.core.sampling import quantile
 from envpg.core.softness import gibbs, greedy, log_gibbs
-from envpg.errors import InputError
 
 
 class Distribution(NamedTuple):
@@ -127,13 +126,12 @@ def actions_of(space: Any) -> Actions:
     def flat(array: Any) -> tuple:
         return tuple(np.ravel(array).tolist())
 
+    check_action_space(space)
     if isinstance(space, spaces.Discrete):
         return Choices((), flat(space.n), flat(space.start))
     if isinstance(space, spaces.MultiDiscrete):
         return Choices(space.shape, flat(space.nvec), flat(space.start))
-    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        return Ranges(space.shape, flat(space.low), flat(space.high))
-    raise InputError(f"action_space must be Discrete, MultiDiscrete or a Box of floats, got {space!r}")
+    return Ranges(space.shape, flat(space.low), flat(space.high))
 
 
 def blank_action(actions: Actions) -> np.ndarray:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from envpg.core.intervals import quantile
 from envpg.core.parameters import Floats
 from envpg.learn.budget import descent
 from envpg.learn.iteration import Training
@@ -21,6 +22,11 @@ class SampledGradient(NamedTuple):
     standard_error: Floats
     stretches: int
     steps: int
+
+    @property
+    def margin(self) -> Floats:
+        """Half the width of its 95% interval."""
+        return quantile(self.stretches) * self.standard_error
 
 
 def trained(learner: Learner, unit: Floats, steps: int, seed: int) -> tuple[Training, int]:

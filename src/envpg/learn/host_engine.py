@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import equinox as eqx
@@ -20,18 +20,35 @@ from envpg.core.host_calls import HostCall, guarded
 from envpg.core.problem import Problem
 from envpg.core.simulator import Step
 from envpg.core.space import Design, DesignSpace
-from envpg.errors import InputError
+from envpg.core.transcript import Episode, Transcript
 from envpg.learn.actions import actions_of
 from envpg.learn.jax_engine import select
+from envpg.learn.seen_masks import MOST_ENTRIES, SeenMasks
 from envpg.learn.senses import Leaf, Senses, leaves_of, nested
 
 
 @dataclass
 class _Session:
     pool: Pool
-    space: DesignSpace
+    source: "_Source"
     steps: int = 0
     fault: BaseException | None = None
+    episode: Episode = field(default_factory=list)  # of the first copy
+
+    def answer(self, stepping: bool, copies: np.ndarray, units: np.ndarray, values: np.ndarray) -> np.ndarray:
+        source = self.source
+        orders = Orders(copies, source.space.numbers(units.astype(float)), values)
+        self.steps += stepping * copies.size
+        rows = self.pool.step(orders) if stepping else self.pool.reset(orders)
+        observed = rows[:, stepping * (2 + len(source.task.auxiliary)) :]
+        self.episode = source.transcript.note(self.episode, stepping, orders, rows)
+        if source.masks is not None:
+            discrete = orders.numbers[:, source.space.discrete]
+            counted = (discrete == discrete[0]).all(axis=1) & ~(stepping & (rows[:, 1] != 0))
+            source.masks.note(discrete[0], observed[counted])
+        if source.centres is not None:
+            observed -= source.centres
+        return rows
 
     def abort(self, fault: BaseException) -> None:
         """Every later call gives NaN, at which compiled code stops."""
@@ -50,6 +67,9 @@ class _Source:
     simulator: ExternalSimulator
     task: Task
     space: DesignSpace
+    centres: np.ndarray | None
+    transcript: Transcript
+    masks: SeenMasks | None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Source)
@@ -71,13 +91,13 @@ class HostEngine(eqx.Module):
 
     @staticmethod
     def of(problem: Problem, simulator: ExternalSimulator, limits: Limits) -> tuple["HostEngine", Senses]:
-        observation_space, action_space = simulator.spaces
-        example = jax.tree.map(_example, nested(observation_space))
-        leaves = leaves_of(example, observation_space)
-        senses = Senses(leaves, actions_of(action_space), problem.objective.horizon)
-        source = _Source(
-            simulator, Task(problem.space.layout, problem.objective, limits.auxiliary), problem.space
-        )
+        observation_space, action_space, separate_mask, centres, *_ = simulator.traits
+        example, actions = jax.tree.map(_example, nested(observation_space)), actions_of(action_space)
+        leaves = _centred(leaves_of(example, observation_space, actions), centres)
+        senses = Senses(leaves, actions, problem.objective.horizon, separate_mask=separate_mask)
+        task = Task(problem.space.layout, problem.objective, limits.auxiliary)
+        transcript = Transcript(problem.space.discrete, 1 + limits.expected)
+        source = _Source(simulator, task, problem.space, centres, transcript, _seen_masks(senses))
         return HostEngine(
             source, leaves, jax.tree.structure(example), limits.expected, np.array(-1, np.int32)
         ), senses
@@ -86,7 +106,7 @@ class HostEngine(eqx.Module):
     def opened(self, lanes: int, steps_so_far: int) -> Iterator["HostEngine"]:
         number = next(_NUMBERS)
         with closing(self.source.simulator.pool(lanes, self.source.task)) as pool:
-            _SESSIONS[number] = _Session(pool, self.source.space, steps_so_far)
+            _SESSIONS[number] = _Session(pool, self.source, steps_so_far)
             try:
                 yield replace(self, session=np.array(number, np.int32))
             finally:
@@ -102,6 +122,15 @@ class HostEngine(eqx.Module):
             raise fault.at_step(session.steps) from fault.__cause__
         if fault is not None:
             raise fault
+
+    @property
+    def random(self) -> bool:
+        return self.source.simulator.traits.random
+
+    def known_masks(self, unit: np.ndarray) -> np.ndarray | None:
+        """The mask in each state that has been met under this design, if it follows from the state."""
+        space, masks = self.source.space, self.source.masks
+        return masks.table(space.numbers(unit)[space.discrete]) if masks else None
 
     @property
     def state(self) -> Any:
@@ -139,9 +168,25 @@ class HostEngine(eqx.Module):
         return [part.reshape(-1, *leaf.shape).astype(leaf.dtype) for leaf, part in columns]
 
 
-def _example(space: spaces.Space) -> jax.ShapeDtypeStruct:
-    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        raise InputError(f"Observations must be arrays, or Dicts and Tuples of them, got {space}")
+def _centred(leaves: tuple[Leaf, ...], centres: np.ndarray | None) -> tuple[Leaf, ...]:
+    if centres is None:
+        return leaves
+    parts = np.split(centres, np.cumsum([math.prod(leaf.shape) for leaf in leaves]))
+    return tuple(
+        replace(leaf, centres=tuple(part.tolist())) if part.any() else leaf
+        for leaf, part in zip(leaves, parts, strict=False)
+    )
+
+
+def _seen_masks(senses: Senses) -> SeenMasks | None:
+    leaf, *others = senses.without_separate_mask().leaves
+    if not senses.separate_mask or others or leaf.shape or not leaf.sizes:
+        return None
+    (states,), (first,), actions = leaf.sizes, leaf.starts, senses.actions.outputs
+    return SeenMasks(states, first, actions) if states * actions <= MOST_ENTRIES else None
+
+
+def _example(space: Any) -> jax.ShapeDtypeStruct:
     is_category = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     return jax.ShapeDtypeStruct(space.shape, jnp.int32 if is_category else jnp.float32)
 
@@ -157,9 +202,7 @@ def _serve(
     try:
         rows[...] = 0
         if (copies := where.nonzero()[0]).size:
-            orders = Orders(copies, session.space.numbers(units[copies].astype(float)), values[copies])
-            session.steps += stepping * copies.size
-            rows[copies] = session.pool.step(orders) if stepping else session.pool.reset(orders)
+            rows[copies] = session.answer(bool(stepping), copies, units[copies], values[copies])
     except BaseException as fault:  # Nothing may be raised through XLA.
         session.abort(fault)
         rows[...] = np.nan

@@ -15,6 +15,8 @@ from envpg.learn.networks import Moments
 from envpg.learn.pricing import Pricing
 from envpg.learn.probing import episode_means, probed
 from envpg.learn.recipe import Recipe
+from envpg.learn.rollouts import merged
+from envpg.learn.sizes import size_counts
 from envpg.learn.world import World
 from envpg.search.annealing import Knobs, Stretch, Walk
 
@@ -30,6 +32,7 @@ class Training(NamedTuple):
     pricing: Pricing
     recent: Moments  # of the gradient, without the terms of constraints on the design
     sharpness: Any  # of the last policy that acted
+    step_counts: Any  # [cost, size], of the steps since the policy had begun to settle
 
 
 class Report(NamedTuple):
@@ -39,15 +42,14 @@ class Report(NamedTuple):
     gradients: Array  # their weighted sum, in the unit cube
     weight: Array
     episode_length: Array
-    cost: Array  # of the exploring policy under perturbed designs, with the build cost
+    cost: Array  # of the exploring policy under perturbed designs, without the build cost
     fault: Array  # an index in FAULTS
     last_unit: Array  # the design of the step with the fault, if there was one
+    step_counts: Array
 
     def after(self, past: "Report") -> "Report":
-        sums = {
-            name: getattr(past, name) + getattr(self, name) for name in ("iterations", "gradients", "weight")
-        }
-        return self._replace(**sums)
+        summed = "iterations", "gradients", "weight", "step_counts"
+        return self._replace(**{name: getattr(past, name) + getattr(self, name) for name in summed})
 
 
 @compiled
@@ -64,7 +66,12 @@ def train(
         return training, report.after(past)
 
     zero, unit = jnp.zeros(()), training.walk.unit
-    first = training, Report(jnp.zeros((), int), 0 * unit, zero, zero, zero, jnp.zeros((), int), unit)
+    first = (
+        training,
+        Report(
+            jnp.zeros((), int), 0 * unit, zero, zero, zero, jnp.zeros((), int), unit, 0 * training.step_counts
+        ),
+    )
     return jax.lax.while_loop(
         lambda state: (state[1].fault == 0) & (state[1].iterations < stretch.iterations), body, first
     )
@@ -89,9 +96,8 @@ def iterate(
     length, costs = episode_means(situation, probe.lanes, probe.batch)
     recent, pull = training.recent.including(gradient[None], RECENT), gradient
     if world.limits.expected:
-        pricing = pricing.after(
-            world.limits, costs[1:], abs(costs[0]) + abs(build_cost), knobs.temperature, pace
-        )
+        size = abs(costs[0]) + abs(build_term).sum()  # No constant in the build cost changes it.
+        pricing = pricing.after(world.limits, costs[1:], size, knobs.temperature, pace)
     if world.limits.functions:
         force = jnp.sqrt((recent.mean**2 + recent.variance).sum())
         pricing, push = pricing.confined(world, unit, force, knobs.design_rate)
@@ -103,17 +109,19 @@ def iterate(
     still = training.walk.waited(knobs.design_rate), training.recent
     walk, recent = jax.tree.map(partial(jnp.where, (fault == 0) & (probe.weight > 0)), moved, still)
 
+    each_cost = merged(probe.batch.outcomes.each_cost)
     report = Report(
         jnp.ones((), int),
         probe.weight * gradient,
         probe.weight,
         length,
-        costs[0] + build_cost,
+        costs[0],
         fault,
         culprit,
+        size_counts(each_cost, jnp.ones(len(each_cost), bool)),
     )
     sharpness = recipe.algorithm.sharpness(agent, knobs)
-    return Training(agent, walk, probe.lanes, pricing, recent, sharpness), report
+    return Training(agent, walk, probe.lanes, pricing, recent, sharpness, training.step_counts), report
 
 
 def _cut(world: World, recipe: Recipe, knobs: Knobs) -> Any:

@@ -14,6 +14,7 @@ from jaxtyping import Array, PRNGKeyArray
 from envpg.core.constraints import Limits, selected
 from envpg.core.findings import PER_EPISODE, Check, Finding, idle_findings
 from envpg.core.problem import Problem
+from envpg.core.python_state import attributes, plain_values
 from envpg.core.sampling import new_key
 from envpg.core.simulator import Simulator, Step
 from envpg.core.snapshot import Snapshot, pure
@@ -21,6 +22,9 @@ from envpg.core.space import Design, DesignSpace
 from envpg.errors import InputError
 from envpg.learn.actions import Choices, actions_of, blank_action
 from envpg.learn.senses import Senses, leaves_of
+
+# Folded into a step's key. A simulator that does so itself uses small numbers.
+ENDING_STREAM = 2**31 - 1
 
 
 class JaxEngine(eqx.Module):
@@ -46,6 +50,7 @@ class JaxEngine(eqx.Module):
                     "squared: count it in larger units"
                 )
         reset = pure("reset", eqx.Partial(_reset, simulator), design, key)
+        at_reset = plain_values(attributes(simulator), 0)
         step = pure(
             "step",
             eqx.Partial(_step, simulator, limits.auxiliary),
@@ -54,9 +59,10 @@ class JaxEngine(eqx.Module):
             design,
             key,
         )
+        _refuse_kept_state(simulator, at_reset, design)
         observe = pure("observe", eqx.Partial(_observe, simulator), reset.results, design)
         hooks = Snapshot(eqx.Partial(_hooks, simulator), observe.results, design)
-        leaves = leaves_of(observe.results, simulator.observation_space)
+        leaves = leaves_of(observe.results, simulator.observation_space, actions)
         senses = Senses(
             leaves, actions, problem.objective.horizon, hooks if jax.tree.leaves(hooks.results) else None
         )
@@ -81,6 +87,11 @@ class JaxEngine(eqx.Module):
         """Whether a parameter that is perturbed can affect the first state."""
         return self._reset.reads((self._marks(self.perturbed), False))
 
+    @property
+    def random(self) -> bool:
+        state, design = jax.tree.map(lambda _: False, self.state), self._marks(())
+        return self._reset.reads((design, True)) or self._step.reads((state, False, design, True))
+
     def _marks(self, names: Container[str]) -> dict[str, bool]:
         return {name: name in names for name in self._reset.arguments[0]}
 
@@ -95,23 +106,24 @@ class JaxEngine(eqx.Module):
     def observe(self, states: Any, designs: Design) -> Any:
         return jax.vmap(self._observe)(states, designs)
 
+    def reads(self, name: str, senses: Senses) -> bool:
+        """Whether a parameter enters any program. If not, it surely has no effect."""
+        state, marks = jax.tree.map(lambda _: False, self.state), self._marks([name])
+        uses = [
+            (self._reset, (marks, False)),
+            (self._step, (state, False, marks, False)),
+            (self._observe, (state, marks)),
+        ]
+        if senses.hooks and name not in self.perturbed:
+            uses.append((senses.hooks, (jax.tree.map(lambda _: False, self._observe.results), marks)))
+        return any(function.reads(arguments) for function, arguments in uses)
+
     def inspect(self, problem: Problem, senses: Senses) -> Check:
         """What the programs themselves show, without taking a step."""
 
         state = jax.tree.map(lambda _: False, self.state)
-
-        def is_read(name: str) -> bool:
-            marks = self._marks([name])
-            uses = (
-                (self._reset, (marks, False)),
-                (self._step, (state, False, marks, False)),
-                (self._observe, (state, marks)),
-            )
-            in_mask = problem.design[name].discrete and senses.hooks
-            return bool(in_mask) or any(function.reads(arguments) for function, arguments in uses)
-
         free = [name for name, kind in problem.design.items() if (kind.low < kind.high).any()]
-        findings = idle_findings([name for name in free if not is_read(name)], len(free))
+        findings = idle_findings([name for name in free if not self.reads(name, senses)], len(free))
         # A critic may never learn what a start that holds the design is worth, unless states are few.
         # And a step at the nominal design says nothing of what a better sensor would show.
         at_reset = self.start_varies and not senses.count
@@ -150,6 +162,18 @@ def _check_signatures(simulator: Simulator) -> None:
             raise InputError(f"A Simulator's {name} takes (self, {', '.join(wanted)})") from None
 
 
+def _refuse_kept_state(simulator: Simulator, at_reset: dict[str, Any], design: Design) -> None:
+    """An attribute that `step` changes and `reset` puts back is part of the state."""
+    stepped = plain_values(attributes(simulator), 0)
+    if changed := [name for name, value in at_reset.items() if stepped.get(name) != value]:
+        Snapshot(eqx.Partial(_reset, simulator), design, new_key(0))
+        again = plain_values(attributes(simulator), 0)
+        for name in (name for name in changed if again.get(name) == at_reset[name]):
+            raise InputError(
+                f"step changes self.{name}, but Python runs only while JAX compiles: keep it in the state"
+            )
+
+
 def _reset(simulator: Simulator, design: Design, key: PRNGKeyArray) -> Any:
     # An explicit type drops JAX's weak typing, which would differ between a reset and a step.
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), simulator.reset(design, key))
@@ -180,9 +204,16 @@ def _step(
     return Step(
         jax.tree.map(_cast_like, step.state, state),
         jnp.asarray(step.cost, jnp.float32).reshape(()),
-        jnp.asarray(step.terminated, bool).reshape(()),
+        _ended(jnp.reshape(step.terminated, ()), key),
         jnp.array([jnp.reshape(cost, ()) for cost in auxiliary], jnp.float32),
     )
+
+
+def _ended(terminated: Array, key: PRNGKeyArray) -> Array:
+    """A fraction is the probability of ending."""
+    if not jnp.issubdtype(terminated.dtype, jnp.floating):
+        return terminated.astype(bool)
+    return jax.random.uniform(jax.random.fold_in(key, ENDING_STREAM)) < terminated
 
 
 def _cast_like(new: Any, old: Array) -> Array:

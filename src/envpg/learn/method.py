@@ -10,14 +10,15 @@ import numpy as np
 from envpg.core.compiling import compiled
 from envpg.core.constraints import ALLOWED_EXCESS
 from envpg.core.external import SimulatorFault
+from envpg.core.intervals import SIZES
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
 from envpg.core.sampling import new_key
 from envpg.learn.agent import zeros
 from envpg.learn.budget import Effort
-from envpg.learn.episodes import play_episodes
+from envpg.learn.episodes import lanes_for, play_episodes
 from envpg.learn.faults import FAULTS
-from envpg.learn.iteration import Report, Training, train
+from envpg.learn.iteration import RECENT, Report, Training, train
 from envpg.learn.networks import Moments
 from envpg.learn.policies import returned_policy
 from envpg.learn.pricing import Pricing
@@ -29,6 +30,8 @@ from envpg.search.region import Region
 
 # A trial vouches for a bound that it meets by this many standard errors, and training aims further in.
 VOUCHED, AIMED = 2.5, 3.5
+# Before this share of its schedule, a policy's costs say little of those that the last one will meet.
+UNSETTLED = 0.3
 
 _idle_lanes = compiled(Recipe.idle_lanes)
 
@@ -71,14 +74,21 @@ class Learner:
             self._on_lanes = None
         if not effort.trial:
             state = state._replace(pricing=state.pricing._replace(quoted=state.pricing.multipliers))
+        if effort.stretch.end > UNSETTLED:
+            state = state._replace(step_counts=state.step_counts + report.step_counts)
+        assert self.region is not None
+        unit = self._allowed(np.asarray(state.walk.unit, float))
+        build_cost, _ = self.region.build_cost(unit)
         runner = Runner(
             state,
-            unit=self._allowed(np.asarray(state.walk.unit, float)),
-            cost=float(report.cost),
+            unit=unit,
+            cost=float(report.cost) + build_cost,
             gradient_norm=float(state.walk.gradient_norm),
             steps=int(report.iterations) * self.recipe.shape.steps,
             gradient=state.recent.mean / self.world.space.scale,
             prices=state.pricing.quoted,
+            build_cost=build_cost,
+            gradient_error=np.sqrt(state.recent.variance / RECENT) / self.world.space.scale,
         )
         return self._scored(runner, effort, float(report.episode_length), seed) if effort.scoring else runner
 
@@ -103,26 +113,30 @@ class Learner:
 
     def _begin(self, agent: Any, pricing: Pricing, unit: Floats) -> Training:
         walk = self._walk._replace(unit=self._allowed(unit).astype(np.float32))
-        return Training(
-            agent, walk, self._idle, pricing, Moments.unknown(unit.shape), np.ones((), np.float32)
-        )
+        no_steps = np.zeros((1 + self.world.limits.expected, len(SIZES)), np.int32)
+        recent = Moments.unknown(unit.shape)
+        return Training(agent, walk, self._idle, pricing, recent, np.ones((), np.float32), no_steps)
 
     def _allowed(self, unit: Floats) -> Floats:
         return unit if self.region is None else self.region.nearest(unit)
 
     def _scored(self, runner: Runner, effort: Effort, length: float, seed: int) -> Runner:
         limits, state = self.world.limits, runner.state
+        width = lanes_for(self.world, effort.scoring, length)
         sample = play_episodes(
-            self.world, runner.unit, self.policy(runner), effort.scoring, length, seed + 1, self.steps
+            self.world, runner.unit, self.policy(runner), effort.scoring, width, seed + 1, self.steps
         )
         self.steps += sample.steps
-        runner = runner._replace(cost=float(sample.means[0]), steps=runner.steps + sample.steps)
+        runner = runner._replace(
+            cost=float(sample.means[0]) + runner.build_cost, steps=runner.steps + sample.steps
+        )
         if self.region is not None and not self.region.holds(runner.unit):
             return runner._replace(penalty=np.inf)
         if not (limits.expected and np.isfinite(sample.means).all()):
             return runner
         excess = limits.expected_excess(sample.means[1:])
-        noise = sample.standard_errors[1:] * abs(limits.factors[: limits.expected])
+        errors = [scatter.standard_error for scatter in sample.scatters[1:]]
+        noise = errors * abs(limits.factors[: limits.expected])
         if not effort.trial:
             return runner._replace(
                 penalty=2 * float(state.pricing.multipliers[: limits.expected] @ excess.clip(0))

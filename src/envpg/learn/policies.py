@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from envpg.core.compiling import compiled
+from envpg.core.external import MASK, OBSERVATION, flat_mask
 from envpg.core.policy import Key, Policy, TablePolicy, as_action, checked_time, table_policy, uniform_draws
 from envpg.core.softness import gibbs
 from envpg.core.space import Design
@@ -29,13 +30,35 @@ class NetworkPolicy(Policy):
     senses: Senses
     design: Design  # for the simulator's own features and mask
     randomised: bool = False  # if so, the actor's outputs are minus the log chances
+    known_masks: np.ndarray | None = None  # [state, action], of a separate mask that follows from the state
 
-    def __call__(self, observation: Any, *, time: int | None = None, key: Key | None = None) -> Any:
+    def __call__(
+        self, observation: Any, *, time: int | None = None, key: Key | None = None, mask: Any = None
+    ) -> Any:
+        """`mask` is for an environment that gives one beside its observation, as in `info`."""
+        if self.senses.separate_mask:
+            observation = {MASK: self._mask(observation, mask), OBSERVATION: observation}
+        elif mask is not None and not any(leaf.mask for leaf in self.senses.leaves):
+            raise InputError("This policy was learned without an action mask, so it takes none")
         horizon = self.senses.horizon
         when: Any = np.float32(0 if horizon is None else checked_time(time, horizon))
         draws = uniform_draws(key, (parts(self.senses.actions),)) if self.randomised else None
         # Equinox takes longer to bind a method than the network takes to act.
         return as_action(self._act(Senses.checked(self.senses, observation), when, draws))
+
+    def _mask(self, observation: Any, given: Any) -> np.ndarray:
+        if given is not None:
+            if not (mask := flat_mask(given)).any():
+                raise InputError(f"The mask must allow some action, got {given!r}")
+            return mask
+        if self.known_masks is not None:
+            senses = self.senses.without_separate_mask()
+            if (mask := self.known_masks[senses.checked(observation)[0] - senses.leaves[0].starts[0]]).any():
+                return mask
+        raise InputError(
+            f"This policy must be told which actions are valid at {observation!r}: "
+            'give it mask=info["action_mask"], or mask=env.action_masks()'
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_act"}

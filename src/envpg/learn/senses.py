@@ -1,7 +1,7 @@
 """From an observation to a network's inputs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,11 +11,11 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array
 
-from envpg.core.external import MASK
+from envpg.core.external import OBSERVATION, mask_parts
 from envpg.core.snapshot import Snapshot
 from envpg.core.space import Design, library_of
 from envpg.errors import InputError
-from envpg.learn.actions import Actions
+from envpg.learn.actions import Actions, Choices
 
 
 class View(NamedTuple):
@@ -34,6 +34,8 @@ class Leaf:
     dtype: str
     sizes: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
+    mask: bool = False  # whether it is all or part of the action mask
+    centres: tuple[float, ...] = ()  # subtracted in float64, before it is rounded
 
     def __str__(self) -> str:
         last = np.add(self.starts, self.sizes) - 1
@@ -47,7 +49,11 @@ class Leaf:
         is_whole = not self.sizes or (numbers == numbers.round()).all()
         if not (is_whole and self.holds(numbers[None]).all()):
             raise ValueError(value)
-        return numbers.astype(self.dtype)
+        return (numbers - self.centre).astype(self.dtype)
+
+    @property
+    def centre(self) -> Any:
+        return np.reshape(self.centres, self.shape) if self.centres else 0.0
 
     def holds(self, values: Any) -> Any:
         """For each of a batch of values: whether it is finite and, for categories, one of them."""
@@ -69,6 +75,7 @@ class Senses(eqx.Module):
     actions: Actions
     horizon: int | None
     hooks: Snapshot | None = None  # a simulator's own action features and mask
+    separate_mask: bool = False  # whether a mask has been joined to the simulator's own observation
 
     @property
     def count(self) -> int | None:
@@ -81,9 +88,9 @@ class Senses(eqx.Module):
         """Network inputs, in one row or a row for each action, and the mask of valid actions."""
         values = jax.tree.leaves(view.observation)
         features, valid = self.hooks(view.observation, design) if self.hooks else (None, None)
-        if valid is None:
-            masks = (value for leaf, value in zip(self.leaves, values, strict=True) if leaf.path == MASK)
-            valid = next(masks, jnp.ones(self.actions.outputs)).ravel() != 0
+        valid = jnp.ones(self.actions.outputs, bool) if valid is None else valid
+        if masks := [jnp.ravel(value) for leaf, value in zip(self.leaves, values, strict=True) if leaf.mask]:
+            valid &= jnp.concatenate(masks) != 0
         if features is None and self.count:
             return values[0].reshape(1, 1), valid
         if features is None:
@@ -91,6 +98,15 @@ class Senses(eqx.Module):
         if self.horizon is not None and view.time is not None:
             features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=view.time / self.horizon)
         return features, valid
+
+    def without_separate_mask(self) -> "Senses":
+        """Of the simulator's own observation."""
+        if not self.separate_mask:
+            return self
+        own = (
+            replace(leaf, path=leaf.path.removeprefix(OBSERVATION).lstrip("/")) for leaf in self.leaves[1:]
+        )
+        return replace(self, leaves=tuple(own), separate_mask=False)
 
     def fits(self, other: "Senses") -> bool:
         def form(senses: Senses) -> tuple:
@@ -112,7 +128,7 @@ class Senses(eqx.Module):
         raise InputError(f"An observation holds {', '.join(map(str, self.leaves))}, but got {observation!r}")
 
 
-def leaves_of(observation: Any, space: spaces.Space | None) -> tuple[Leaf, ...]:
+def leaves_of(observation: Any, space: spaces.Space | None, actions: Actions) -> tuple[Leaf, ...]:
     """Describe an example observation. Its space, if there is one, says which arrays are categories."""
     kinds = {_name(path): kind for path, kind in jax.tree.leaves_with_path(nested(space))}
     leaves = []
@@ -125,12 +141,14 @@ def leaves_of(observation: Any, space: spaces.Space | None) -> tuple[Leaf, ...]:
                 )
             sizes = kind.n if isinstance(kind, spaces.Discrete) else kind.nvec
             categories = [tuple(np.ravel(array).tolist()) for array in (sizes, kind.start)]
-        leaves.append(Leaf(_name(path), value.shape, str(value.dtype), *categories))
-    if not sum(math.prod(leaf.shape) for leaf in leaves):
+        leaves.append(Leaf(_name(path), value.shape, str(value.dtype), *categories))  # type: ignore[arg-type]
+    counts = [math.prod(leaf.shape) for leaf in leaves]
+    if not sum(counts):
         raise InputError(
             "An observation must hold at least one number: return 0.0 if there is nothing to see"
         )
-    return tuple(leaves)
+    masks = mask_parts([leaf.path for leaf in leaves], counts, actions.outputs * isinstance(actions, Choices))
+    return tuple(replace(leaf, mask=mask) for leaf, mask in zip(leaves, masks, strict=True))
 
 
 def nested(space: spaces.Space | None) -> Any:

@@ -82,6 +82,9 @@ class RelayNetwork(Model):
     def interior(self) -> "RelayNetwork":
         return eqx.tree_at(lambda net: (net.users, net.shares), self, (self.users[:0], self.shares[:0]))
 
+    def code(self, design: Design) -> str:
+        return ""
+
     def first_policy(self) -> Array | None:
         if self.reach is not None and self.reach.strict:
             return None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from envpg import Design, Solution, TablePolicy, generalised_q, optimal_policy
+from envpg import Design, Interval, Solution, TablePolicy, generalised_q, optimal_policy
 from envpg.relay.clusters import Crowd
 from envpg.relay.network import Reach
 from envpg.relay.plan import LEFT_OUT, Plan, Routes
@@ -76,9 +76,11 @@ def finished_plan(field: Field, solution: Solution, k_means_cost: float) -> Plan
         ),
         policy=TablePolicy(routed.targets),
         cost=routed.cost,
-        cost_interval=(routed.cost, routed.cost),
+        cost_interval=Interval((routed.cost, routed.cost)),
         status="interrupted" if solution.status == "interrupted" else status,
         constraints={},
+        idle=(),
+        fingerprint=None,
         on_bounds={name: side for name, side in solution.on_bounds.items() if name.startswith("altitudes")},
     )
     return Plan(*parts, solution, routed.costs[relays], routed.costs[users], k_means_cost)

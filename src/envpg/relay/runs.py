@@ -26,6 +26,7 @@ from envpg.runs.folder import (
     place_for,
     read_job,
     recorded,
+    reopened,
     resumable,
     write_csv,
     write_json,
@@ -50,8 +51,8 @@ def write_plans(
     executor: Executor | None = None,
 ) -> dict[str, Any]:
     """Do what `envpg relay` does, and return result.json's content. `counts` asks for a curve of plans."""
-    with begun(site, Path(out), counts, method, steps, seed, force):
-        return resume_plans(out, progress=progress, executor=executor)
+    with begun(site, Path(out), counts, method, steps, seed, force) as job:
+        return carry_on_plans(Path(out), job, progress, executor)
 
 
 @contextmanager
@@ -64,8 +65,8 @@ def begun(
     seed: int,
     force: bool,
     inputs: Iterable[Path] = (),
-) -> Iterator[None]:
-    """Claim the folder, and write into it all that a run needs."""
+) -> Iterator[dict[str, Any] | None]:
+    """Claim the folder, write into it all that a run needs, and give that job."""
     counts = None if counts is None else sorted(set(map(int, counts)))
     if counts == []:
         raise InputError("counts must hold at least one number of relays")
@@ -91,18 +92,26 @@ def begun(
         )
 
     with claimed(out, names, force, write_job, inputs):
-        yield
+        yield read_job(out)
 
 
 def resume_plans(
     run: str | Path, *, progress: bool = False, executor: Executor | None = None
 ) -> dict[str, Any]:
     """Carry on a relay run, and return result.json's content."""
-    run = Path(run)
-    if (job := read_job(run)) is None:
+    with reopened(Path(run)) as job:
+        return carry_on_plans(Path(run), job, progress, executor)
+
+
+def carry_on_plans(
+    run: Path, job: dict[str, Any] | None, progress: bool, executor: Executor | None
+) -> dict[str, Any]:
+    """`resume_plans`, for a caller who holds the folder."""
+    if job is None:
         with reading(run) as result:
-            return result
-    if job.get("command") != "relay":
+            if "site" in result or "curve" in result:
+                return result
+    if job is None or job.get("command") != "relay":
         raise InputError(
             f"{run} is a run of a Problem, which must be given again, as in envpg resume RUN FILE.py:NAME"
         )

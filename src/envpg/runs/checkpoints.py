@@ -3,6 +3,7 @@
 import errno
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,47 +12,62 @@ import numpy as np
 
 from envpg.errors import InputError
 from envpg.runs.folder import replacing
-from envpg.runs.history import Record
+from envpg.runs.history import Record, under
 from envpg.runs.result import DAMAGE
 from envpg.search.race import Runner, Standings
 
 # Checkpoints are at least this many seconds apart, and take at most this share of the time.
 INTERVAL, SHARE = 1.0, 0.02
 
+Arrays = dict[str, np.ndarray]
+
 
 class Progress(NamedTuple):
     standings: Standings
     records: tuple[Record, ...] = ()
     seconds: float = 0.0
+    final_costs: np.ndarray = np.zeros(0)  # once the search is over and its answer has been measured
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, fingerprint: str, state: Any, design: dict[str, Any]) -> None:
-        """`state` and `design` are examples, which give the saved arrays their structure."""
-        self.folder, self.fingerprint = folder, fingerprint
+    def __init__(
+        self,
+        folder: Path,
+        fingerprint: str,
+        state: Any,
+        design: dict[str, Any],
+        episodes: Callable[[], Arrays],
+    ) -> None:
+        """`state` and `design` are examples, which give the saved arrays their structure.
+
+        `episodes` gives the transcript of an external simulator so far.
+        """
+        self.folder, self.fingerprint, self.episodes = folder, fingerprint, episodes
         self.runner: Any = jax.tree.structure(Runner(state, np.zeros(0), 0.0, 0.0))
         self.names = list(design)
         self.due = time.monotonic() + INTERVAL
         self.warned = False
 
-    def latest(self) -> Progress | None:
+    def latest(self) -> tuple[Progress, Arrays] | None:
+        """With its transcript."""
         for path in self._paths()[::-1]:
             try:
                 with np.load(path) as file:
                     arrays = dict(file)
                 if str(arrays["fingerprint"]) == self.fingerprint:
-                    return self._progress(arrays)
+                    return self._progress(arrays), under("episodes", arrays)
             except DAMAGE as error:
                 if getattr(error, "errno", None) not in (None, errno.EINVAL):  # The file itself may be whole.
                     raise
                 warnings.warn(f"{path} is damaged, so the run goes on from the point before it", stacklevel=2)
                 path.replace(path.with_suffix(".damaged"))
                 continue
-            raise InputError(
-                f"{path} was made for another problem, other settings or another version of envpg or JAX: "
-                "resume it with those, or start again"
-            )
+            raise self.refusal("another problem, other settings or another version of envpg or JAX")
         return None
+
+    def refusal(self, cause: str) -> InputError:
+        fix = "Go back to what it was begun with, or start again in another folder or by force"
+        return InputError(f"The checkpoint in {self.folder} was made for {cause}. {fix}")
 
     def save_if_due(self, progress: Progress) -> None:
         if time.monotonic() >= self.due:
@@ -78,13 +94,15 @@ class Checkpoints:
         return sorted(self.folder.glob("state-*.npz"))
 
     def _arrays(self, progress: Progress) -> dict[str, Any]:
-        standings, records, seconds = progress
+        standings, records, seconds, final_costs = progress
         runners = [*standings.leaders, *filter(None, [standings.fallback])]
         columns = zip(*map(jax.tree.leaves, runners), strict=True)
         return {
             "fingerprint": self.fingerprint,
             "counts": [standings.heats_run, standings.steps, len(standings.leaders)],
             "seconds": seconds,
+            "final_costs": final_costs,
+            **{f"episodes/{name}": array for name, array in self.episodes().items()},
             "tried": sorted(standings.tried),
             "records": [record[:4] for record in records],
             **{
@@ -116,7 +134,7 @@ class Checkpoints:
             )
             for row, (share, taken, cost, norm) in enumerate(arrays["records"].tolist())
         )
-        return Progress(standings, records, float(arrays["seconds"]))
+        return Progress(standings, records, float(arrays["seconds"]), arrays["final_costs"])
 
 
 def _native(array: Any) -> Any:

@@ -14,10 +14,38 @@ from envpg.errors import InputError, WorkerError
 
 # Its presence marks a whole run, so it is the first file to go and the last to arrive.
 RESULT = "result.json"
-SOLUTION_FILES = RESULT, "policy.npz", "history.npz", "report.html"
+SOLUTION_FILES = RESULT, "policy.npz", "history.npz", "fingerprint.npz", "report.html"
 # This folder exists while a run is unfinished. Its first file says what was asked for.
 CHECKPOINTS, JOB = "checkpoints", "job.json"
-_DRAFT = ".draft-"
+CUT_SHORT = "interrupted", "failed"
+_DRAFT, _LOCK = ".draft-", ".envpg-lock"
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """No other run may write here meanwhile. The system frees the lock of a process that dies."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / _LOCK, timeout=0)
+    with _writable(folder):
+        created = not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"{folder} is in use by a run that is still going: wait, stop it, or choose another folder"
+            ) from None
+    try:
+        yield
+    finally:
+        # filelock does not count a lock on a file that has been removed, so this cannot let two in.
+        with suppress(OSError):
+            (folder / _LOCK).unlink()
+        lock.release()
+        if created:
+            with suppress(OSError):
+                folder.rmdir()
 
 
 @contextmanager
@@ -28,18 +56,21 @@ def claimed(
     write_job: Callable[[Path], None],
     inputs: Iterable[Path] = (),
 ) -> Iterator[None]:
-    """Begin a run that can be resumed. A failure before any progress leaves the folder as it was."""
+    """Hold a folder for a new run that can be resumed. A failure before any progress leaves it as it was."""
+    with held(folder), _begun(folder, names, force, write_job, inputs):
+        yield
+
+
+@contextmanager
+def _begun(
+    folder: Path, names: Iterable[str], force: bool, write_job: Callable[[Path], None], inputs: Iterable[Path]
+) -> Iterator[None]:
     checkpoints, former = folder / CHECKPOINTS, folder / f"{_DRAFT}former"
     with _writable(folder):
         if checkpoints.exists() and not (checkpoints / JOB).exists():
             raise InputError(f"{checkpoints} is not envpg's: choose another folder")
-        if checkpoints.exists() and not force:
-            raise InputError(
-                f"{folder} holds an unfinished run: resume it, or replace it with "
-                "--force (force=True in Python)"
-            )
+        refuse_unfinished(folder, force)
         _refuse_clashes([folder / name for name in names], force, inputs)
-        created = not folder.exists()
         draft = _new_draft(folder)
         write_job(draft)
         shutil.rmtree(former, ignore_errors=True)
@@ -54,8 +85,6 @@ def claimed(
             shutil.rmtree(checkpoints, ignore_errors=True)
             if former.exists():
                 former.rename(checkpoints)
-            elif created and not any(folder.iterdir()):
-                folder.rmdir()
         raise
     finally:
         shutil.rmtree(former, ignore_errors=True)
@@ -66,6 +95,23 @@ def claimed_for_solve(
 ) -> AbstractContextManager[None]:
     job = {"command": "solve", "method": method, "steps": steps, "seed": seed, "starts": starts}
     return claimed(folder, SOLUTION_FILES, force, lambda draft: write_json(draft / JOB, job))
+
+
+def refuse_unfinished(folder: Path, force: bool) -> None:
+    if (folder / CHECKPOINTS / JOB).exists() and not force:
+        raise InputError(
+            f"{folder} holds an unfinished run: resume it, or replace it with --force (force=True in Python)"
+        )
+
+
+@contextmanager
+def reopened(folder: Path) -> Iterator[dict[str, Any] | None]:
+    """Hold an unfinished run, and give its job. A finished one has none, and may be read-only."""
+    if read_job(folder) is None:
+        yield None
+        return
+    with held(folder):
+        yield read_job(folder)
 
 
 def read_job(folder: Path) -> dict[str, Any] | None:
@@ -110,10 +156,9 @@ def finish(folder: Path) -> None:
 
 def place_for(folder: Path, status: str) -> Path:
     """Where a result goes. That of a run which was cut short never replaces a finished one."""
-    cut_short = "interrupted", "failed"
     return (
         folder / status
-        if status in cut_short and recorded(folder).get("status", status) not in cut_short
+        if status in CUT_SHORT and recorded(folder).get("status", status) not in CUT_SHORT
         else folder
     )
 
@@ -122,7 +167,7 @@ def place_for(folder: Path, status: str) -> Path:
 def writing(folder: Path, names: Iterable[str], force: bool, inputs: Iterable[Path] = ()) -> Iterator[Path]:
     """A draft folder for the files `names`, which move into `folder` when the block ends well.
 
-    Every fault that can be foreseen is raised on entry, before any work is done.
+    The caller holds the folder. Every fault that can be foreseen is raised before any work is done.
     """
     targets = [folder / name for name in sorted(names, key=lambda name: name == RESULT)]
     with _writable(folder):
@@ -131,7 +176,6 @@ def writing(folder: Path, names: Iterable[str], force: bool, inputs: Iterable[Pa
         draft = _new_draft(folder)
     try:
         yield draft
-        _refuse_clashes(targets, force, inputs)  # Another run may have finished in the meantime.
     except BaseException as error:
         if any(draft.iterdir()):
             error.add_note(f"What had been written is kept in {draft}")

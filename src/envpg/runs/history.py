@@ -1,5 +1,6 @@
 """The course of a solve."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -52,9 +53,7 @@ class History:
     @staticmethod
     def read(path: Path) -> "History":
         with np.load(path) as arrays:
-            paths = {
-                name.removeprefix("design/"): arrays[name] for name in arrays if name.startswith("design/")
-            }
+            paths = under("design", arrays)
             return History(arrays["simulator_steps"], arrays["cost"], arrays["gradient_norm"], paths)
 
     def write(self, path: Path) -> None:
@@ -76,3 +75,8 @@ class History:
             "cost": self.cost,
             "gradient_norm": self.gradient_norm,
         }
+
+
+def under(group: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays of a file whose names are GROUP/NAME, by NAME."""
+    return {name.partition("/")[2]: arrays[name] for name in arrays if name.startswith(f"{group}/")}

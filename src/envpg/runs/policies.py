@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Array
 
+from envpg.core.external import MASK
 from envpg.core.policy import Key, Policy, RandomTablePolicy, TablePolicy
 from envpg.core.problem import Problem
 from envpg.core.space import Design
@@ -49,6 +50,7 @@ def to_arrays(policy: Policy) -> dict[str, Any]:
         "horizon": senses.horizon,
         "hooks": senses.hooks is not None,
         "randomised": policy.randomised,
+        "separate_mask": senses.separate_mask,
     }
     layers = {
         f"{kind}/{i}": array
@@ -56,7 +58,8 @@ def to_arrays(policy: Policy) -> dict[str, Any]:
         for i, array in enumerate(arrays)
     }
     inputs = {f"inputs/{name}": array for name, array in policy.inputs._asdict().items()}
-    return {"form": np.array(json.dumps(form)), **layers, **inputs}
+    masks = {} if policy.known_masks is None else {"known_masks": policy.known_masks}
+    return {"form": np.array(json.dumps(form)), **layers, **inputs, **masks}
 
 
 def from_arrays(arrays: Mapping[str, Any], design: Design, problem: Problem | None) -> Policy:
@@ -69,16 +72,28 @@ def from_arrays(arrays: Mapping[str, Any], design: Design, problem: Problem | No
     form = json.loads(str(arrays["form"]), object_hook=_with_tuples)
     if form["hooks"] and problem is None:
         return WaitingPolicy(dict(arrays))
+    # Before format 3, a mask was known by its path alone.
+    is_choice = "choices" in form
     senses = Senses(
-        tuple(Leaf(**leaf) for leaf in form["leaves"]),
-        Choices(**form["choices"]) if "choices" in form else Ranges(**form["ranges"]),
+        tuple(Leaf(**{"mask": is_choice and leaf["path"] == MASK} | leaf) for leaf in form["leaves"]),
+        Choices(**form["choices"]) if is_choice else Ranges(**form["ranges"]),
         form["horizon"],
-        World.of(problem.sampled()).senses.hooks if form["hooks"] and problem else None,
+        None,
+        form.get("separate_mask", False),
     )
+    if form["hooks"] and problem:
+        own = World.of(problem.sampled()).senses
+        if own.hooks is None or not own.fits(senses):
+            raise InputError(
+                "This policy was learned for a problem with other observations, actions or masks"
+            )
+        senses = replace(senses, hooks=own.hooks)
     actor = Network(*(tuple(arrays[f"{kind}/{i}"] for i in range(3)) for kind in Network._fields))
     inputs = Moments(*(arrays[f"inputs/{name}"] for name in Moments._fields))
     seen = problem.space.decode(problem.checked(design)) if form["hooks"] and problem else {}
-    return NetworkPolicy(actor, inputs, senses, seen, form.get("randomised", False))
+    return NetworkPolicy(
+        actor, inputs, senses, seen, form.get("randomised", False), arrays.get("known_masks")
+    )
 
 
 def _with_tuples(entries: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from envpg.runs.folder import CHECKPOINTS, RESULT
 from envpg.runs.history import History
 
 # docs/runs.md states each format. Every later release must open them all.
-FORMAT = 2
+FORMAT = 3
 # What reading a file that was cut short or edited can raise.
 DAMAGE = OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile
 

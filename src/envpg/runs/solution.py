@@ -2,6 +2,7 @@
 
 import html
 import math
+import warnings
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -10,11 +11,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from envpg.core.constraints import ConstraintResult
+from envpg.core.intervals import Interval
 from envpg.core.parameters import describe, shown
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
 from envpg.errors import InputError
-from envpg.runs.folder import SOLUTION_FILES, writing
+from envpg.runs.fingerprint import Fingerprint, statement_of
+from envpg.runs.folder import (
+    CHECKPOINTS,
+    CUT_SHORT,
+    JOB,
+    SOLUTION_FILES,
+    finish,
+    held,
+    refuse_unfinished,
+    writing,
+)
 from envpg.runs.history import History
 from envpg.runs.policies import from_arrays, to_arrays
 from envpg.runs.result import plain, reading, write_result
@@ -23,6 +35,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _AS_THEY_ARE = "status", "method", "seed", "on_bounds", "simulator_steps", "seconds"
+NAMED = 12  # in a message
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +45,39 @@ class Solution:
     design: dict[str, Any]
     policy: Policy = field(repr=False)
     cost: float  # inf where it is not known
-    cost_interval: tuple[float, float]  # 95% if sampled, and else a bound
+    cost_interval: Interval  # 95% if sampled, and else a bound
     status: str  # "solved", "infeasible: " and names, "no finite cost", "interrupted" or "failed"
     constraints: dict[str, ConstraintResult]
     gradient: dict[str, Any]  # of the cost, by the name of each continuous parameter
-    on_bounds: dict[str, str]  # "low" or "high" for each number that ended there
+    on_bounds: dict[str, str]  # "low" or "high" for each number that a bound holds back
     method: str
     seed: int
     simulator_steps: int
     seconds: float
     history: History = field(repr=False)
+    idle: tuple[str, ...] = ()  # the numbers that had no effect on the dynamics
+    fingerprint: Fingerprint | None = field(default=None, repr=False)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know before using this answer."""
+        intervals = {"the cost": self.cost_interval} | {
+            name: each.interval for name, each in self.constraints.items()
+        }
+        found = [
+            f"The interval of {name} cannot be trusted: {interval.warning}. Evaluate with many more steps"
+            for name, interval in intervals.items()
+            if not interval.trusted
+        ]
+        if self.idle:
+            names = ", ".join(self.idle[:NAMED]) + f" and {len(self.idle) - NAMED:,} more" * (
+                len(self.idle) > NAMED
+            )
+            found.append(
+                f"No effect of {names} on the dynamics was seen. Unless the build cost or a constraint "
+                "decides it, its value means nothing: check its name and its use"
+            )
+        return found
 
     def __str__(self) -> str:
         low, high = map(shown, self.cost_interval)
@@ -53,7 +89,8 @@ class Solution:
             + f" at {describe(self.design)}" * bool(self.design)
         ]
         lines += [f"{name}: {result}" for name, result in self.constraints.items()]
-        return "\n".join(lines + [f"on a bound: {bounds}"] * bool(bounds))
+        lines += [f"on a bound: {bounds}"] * bool(bounds)
+        return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
 
     def _repr_html_(self) -> str:
         from envpg.report.page import run_page
@@ -72,14 +109,24 @@ class Solution:
 
     def save(self, folder: str | Path, *, force: bool = False) -> None:
         """Write a run folder that `envpg.load` opens. An earlier run there is replaced only by force."""
-        with writing(Path(folder), SOLUTION_FILES, force) as draft:
-            write_solution(self, draft)
+        with held(folder := Path(folder)):
+            refuse_unfinished(folder, force)
+            save_held(self, folder, force)
+            if self.status not in CUT_SHORT and (folder / CHECKPOINTS / JOB).exists():
+                finish(folder)  # Or else resuming the run that was replaced would overwrite this one.
+
+
+def save_held(solution: Solution, folder: Path, force: bool) -> None:
+    with writing(folder, SOLUTION_FILES, force) as draft:
+        write_solution(solution, draft)
 
 
 def write_solution(solution: Solution, folder: Path, **details: Any) -> dict[str, Any]:
     """Write into an existing folder, and return result.json's content, which gains any `details`."""
     np.savez(folder / "policy.npz", **to_arrays(solution.policy))
     solution.history.write(folder / "history.npz")
+    if solution.fingerprint is not None:
+        np.savez_compressed(folder / "fingerprint.npz", **solution.fingerprint.arrays())
     return write_result(_result(solution) | details, folder)
 
 
@@ -88,23 +135,37 @@ def load(folder: str | Path, problem: Problem | None = None) -> Solution:
 
     `problem` is needed only to call a policy whose simulator has `valid_actions` or `action_features`.
     """
-    folder = Path(folder)
+    solution = opened(Path(folder), problem)
+    if problem and solution.fingerprint and solution.fingerprint.statement != statement_of(problem):
+        what = "was solved with other parameters, constraints or another objective than this problem has"
+        warnings.warn(f"{folder} {what}: its design and cost are not this problem's", stacklevel=2)
+    return solution
+
+
+def opened(folder: Path, problem: Problem | None) -> Solution:
     with reading(folder) as result:
         if "curve" in result:
             raise InputError(f"{folder} holds several plans: open one of its folders")
         design, (low, high) = _arrays(result["design"]), result["cost_interval"]
+        ends = -math.inf if low is None else low, math.inf if high is None else high
+        fingerprint = None
+        if "fingerprint.npz" in result.get("files", ()) and (folder / "fingerprint.npz").exists():
+            with np.load(folder / "fingerprint.npz") as arrays:
+                fingerprint = Fingerprint.of(arrays)
         with np.load(folder / "policy.npz") as policy:
             return Solution(
                 design=design,
                 policy=from_arrays(policy, design, problem),
                 cost=math.inf if result["cost"] is None else result["cost"],
-                cost_interval=(-math.inf if low is None else low, math.inf if high is None else high),
+                cost_interval=Interval(ends, result.get("cost_interval_warning")),
                 # Format 1 has neither.
                 gradient=_arrays(result.get("gradient", {})),
                 constraints={
                     name: _constraint(entry) for name, entry in result.get("constraints", {}).items()
                 },
                 history=History.read(folder / "history.npz"),
+                idle=tuple(result.get("idle", ())),
+                fingerprint=fingerprint,
                 **{name: result[name] for name in _AS_THEY_ARE},
             )
 
@@ -113,9 +174,13 @@ def _result(solution: Solution) -> dict[str, Any]:
     return {
         **{
             name: getattr(solution, name)
-            for name in (*_AS_THEY_ARE, "design", "cost", "cost_interval", "gradient")
+            for name in (*_AS_THEY_ARE, "design", "cost", "cost_interval", "gradient", "idle", "warnings")
         },
-        "constraints": {name: result._asdict() for name, result in solution.constraints.items()},
+        "cost_interval_warning": solution.cost_interval.warning,
+        "constraints": {
+            name: result._asdict() | {"interval_warning": result.interval.warning}
+            for name, result in solution.constraints.items()
+        },
         "versions": {package: version(package) for package in ("envpg", "jax", "numpy")},
     }
 
@@ -132,5 +197,5 @@ def _arrays(entries: dict[str, Any]) -> dict[str, Any]:
 
 def _constraint(entry: dict[str, Any]) -> ConstraintResult:
     arrays = _arrays({name: entry[name] for name in ("value", "multiplier")})
-    arrays["interval"] = tuple(map(_array, entry["interval"]))
+    arrays["interval"] = Interval(tuple(map(_array, entry["interval"])), entry.pop("interval_warning", None))
     return ConstraintResult(**entry | arrays)

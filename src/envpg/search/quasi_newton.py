@@ -41,9 +41,12 @@ def again(descent: Descent) -> Descent:
 
 
 def update(
-    descent: Descent, cost: Array, gradient: Array, extent: Array, resolution: Array
+    descent: Descent, cost: Array, gradient: Array, extent: Array, least_gain: Array
 ) -> tuple[Descent, Array]:
-    """Take in the cost and gradient at `descent.trial` and choose the next. Also says if it was kept."""
+    """Take in the cost and gradient at `descent.trial` and choose the next. Also says if it was kept.
+
+    It is done once a step promises less than `least_gain`, or than rounding hides.
+    """
     step = descent.trial - descent.point
     slope = descent.gradient @ step
     finite = jnp.isfinite(cost) & jnp.isfinite(gradient).all()
@@ -64,7 +67,7 @@ def update(
     new = either(accepted, advanced, retreated)
     step = new.trial - new.point
     is_long = abs(step).max(initial=0) > SMALLEST_STEP
-    worthwhile = is_long & (-new.gradient @ step > resolution * abs(new.cost))
+    worthwhile = is_long & (-new.gradient @ step > jnp.maximum(least_gain, SMALLEST_GAIN * abs(new.cost)))
     return new._replace(done=~worthwhile), accepted
 
 

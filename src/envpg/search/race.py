@@ -15,9 +15,10 @@ from envpg.core.parameters import Floats
 from envpg.search import moves
 from envpg.search.region import Region
 
-# Costs closer than this share belong to one optimum, and only one of them stays in the race.
-SAME_COST = 3e-4
-# A fallback must be cheaper than the last leader by this share, since it may not have come to rest.
+# Costs belong to one optimum, of which only one stays in the race, if they are closer than this share of the
+# gap from a leg's best to its median. Unlike a share of the cost, no constant changes that.
+SAME_COST = 0.01
+# A fallback may not have come to rest, so it must beat the last leader by this share of its running cost.
 TIE = 1e-6
 _NONE = np.zeros(0)
 
@@ -50,6 +51,8 @@ class Runner(NamedTuple):
     gradient: Any = _NONE  # by the design's flat numbers
     prices: Any = _NONE  # of the constraints' excesses
     restless: bool = False  # whether a search that can tell had yet to come to rest
+    build_cost: float = 0.0  # its part of `cost`
+    gradient_error: Any = _NONE  # the standard error of a sampled gradient
 
     @property
     def merit(self) -> float:
@@ -88,9 +91,10 @@ class Standings(NamedTuple):
     @property
     def winner(self) -> Runner:
         leader, fallback = self.leaders[0], self.fallback
-        if fallback is None or (leader.feasible and leader.cost <= fallback.cost + TIE * abs(fallback.cost)):
+        if fallback is None:
             return leader
-        return fallback
+        tie = TIE * abs(fallback.cost - fallback.build_cost)
+        return leader if leader.feasible and leader.cost <= fallback.cost + tie else fallback
 
 
 class Race(NamedTuple):
@@ -184,9 +188,13 @@ def most_runs(heats: Iterable[Heat], leaders: int = 0) -> Iterable[tuple[int, An
 
 
 def _distinct_best(runners: list[Runner], count: int) -> list[Runner]:
-    best: list[Runner] = []
-    for runner in sorted(runners, key=lambda runner: runner.merit):
-        if not best or runner.merit - best[-1].merit > SAME_COST * abs(best[-1].merit):
+    ranked = sorted(runners, key=lambda runner: runner.merit)
+    if len(ranked) <= count:
+        return ranked
+    merits = [runner.merit for runner in ranked if runner.merit < math.inf] or [0.0]
+    best, same = ranked[:1], SAME_COST * (merits[len(merits) // 2] - merits[0])
+    for runner in ranked[1:]:
+        if runner.merit - best[-1].merit > same:
             best.append(runner)
     return best[:count]
 

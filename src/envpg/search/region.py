@@ -1,4 +1,4 @@
-"""The designs that meet a problem's constraints on the design, in float64 whatever the method."""
+"""What depends on the design alone, in float64 whatever the method: its constraints and its build cost."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +10,13 @@ from envpg.core.compiling import compiled
 from envpg.core.constraints import ALLOWED_EXCESS, Limits
 from envpg.core.parameters import Floats
 from envpg.core.problem import Problem
+from envpg.core.space import DesignSpace
 
 # The nearest design lies this far inside each bound, which float32 will not undo.
 INSIDE = 1e-6
 
 _values, _excess, _slopes = map(compiled, (Limits.design_values, Limits.design_excess, Limits.design_slopes))
+_value_and_slopes = compiled(DesignSpace.value_and_slopes)
 
 
 class Region:
@@ -22,6 +24,20 @@ class Region:
         with jax.enable_x64(True):
             self.space = problem.space
             self.limits = problem.prepared_limits(problem.example_design())
+            self._build_cost = problem.build_cost and problem.prepared_build_cost(problem.example_design())
+
+    def build_cost(self, unit: Floats) -> tuple[float, Floats]:
+        """With its gradient in the design's numbers. Beside a large one, float32 would lose all else."""
+        if self._build_cost is None:
+            return 0.0, np.zeros(self.space.size)
+        with jax.enable_x64(True):
+            cost, slopes = _value_and_slopes(self.space, self._build_cost, self.space.numbers(unit))
+        return float(cost), np.asarray(slopes)
+
+    def constraint_slopes(self, unit: Floats, prices: Floats) -> Floats:
+        """What the constraints on the design add to the gradient in the cube, at these prices of all."""
+        own = prices[self.limits.expected :]
+        return own @ self._slopes(unit) if own.any() else np.zeros(self.space.size)
 
     def values(self, numbers: Floats) -> Floats:
         """The quantities that are bounded."""

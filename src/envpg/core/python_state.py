@@ -1,0 +1,91 @@
+"""What a user's Python keeps from one call to the next. Workers import this, so it imports no JAX."""
+
+import random
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+LARGEST = 10_000  # An array or a list of more numbers is data, not state.
+
+
+def attributes(thing: Any) -> dict[str, Any]:
+    own = getattr(thing, "__dict__", {})
+    return {} if isinstance(thing, type) or type(thing) is type(sys) else dict(own)
+
+
+def variables(function: Any) -> dict[Any, Any]:
+    """The attributes, closure variables and globals that a function or an object is likely to use."""
+    if isinstance(function, partial):
+        return variables(function.func) | dict(enumerate(function.args)) | function.keywords
+    owner = getattr(function, "__self__", function)
+    module = getattr(function, "__globals__", None) or getattr(
+        sys.modules.get(type(owner).__module__), "__dict__", {}
+    )
+    found = module | attributes(owner) | {"defaults": getattr(function, "__defaults__", None)}
+    for number, cell in enumerate(getattr(function, "__closure__", None) or ()):
+        with suppress(ValueError):  # It is still empty.
+            found[f"closure {number}"] = cell.cell_contents
+    return found
+
+
+def plain_values(values: Mapping[Any, Any], depth: int = 1) -> dict[Any, Any]:
+    """Those that are made of numbers, frozen so that they can be compared. Objects are opened so deep."""
+    frozen = {name: _frozen(value, depth) for name, value in values.items()}
+    return {name: value for name, value in frozen.items() if value}
+
+
+def _frozen(value: Any, depth: int) -> Any:
+    if isinstance(value, Number | np.bool_):
+        return repr(value)
+    if isinstance(value, np.ndarray):
+        return value.tobytes() if value.size <= LARGEST and value.dtype != object else None
+    if isinstance(value, list | tuple | deque | dict) and depth >= 0 and len(value) <= LARGEST:
+        return plain_values(value if isinstance(value, dict) else dict(enumerate(value)), depth - 1)
+    return (
+        plain_values(attributes(value), depth - 1)
+        if depth > 0 and not isinstance(value, GENERATORS)
+        else None
+    )
+
+
+def generator_states(*functions: Any) -> list[Any]:
+    """Of the random number generators that some functions could draw from."""
+    own = [
+        value
+        for function in functions
+        for value in variables(function).values()
+        if isinstance(value, GENERATORS)
+    ]
+    # Beside other threads, a change in the global ones would prove nothing.
+    shared = [global_generator_states()] if threading.current_thread() is threading.main_thread() else []
+    return shared + list(map(_state, own))
+
+
+def global_generator_states() -> tuple:
+    return random.getstate(), _state(np.random)
+
+
+@contextmanager
+def global_generators_kept() -> Iterator[None]:
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return plain_values(generator.bit_generator.state)
+    if isinstance(generator, random.Random):
+        return None if isinstance(generator, random.SystemRandom) else generator.getstate()
+    return plain_values(generator.get_state(legacy=False))

@@ -1,0 +1,112 @@
+"""Telling whether a checkpoint or a finished run belongs to a problem."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from envpg.core.problem import Problem
+from envpg.core.snapshot import fingerprint, has_callback
+from envpg.driver.evaluate import evaluate, has_exact_answers
+from envpg.driver.sampled import evaluation_steps, sound_world
+from envpg.errors import InputError, SolveError
+from envpg.exact.known import KnownProblem
+from envpg.learn.host_engine import HostEngine
+from envpg.learn.world import World
+from envpg.limits import MIN_STEPS
+from envpg.runs.fingerprint import Fingerprint, statement_of
+from envpg.runs.solution import Solution, opened
+
+# Raise this whenever `Identity.program` comes to differ for a problem that has not changed.
+SCHEME = 1
+ROUNDING = 1e-6  # as a share of a cost
+
+
+class Identity:
+    def __init__(self, problem: Problem, prepared: KnownProblem | World | None = None) -> None:
+        """`prepared` saves tracing the problem again."""
+        if has_exact_answers(problem) and not isinstance(prepared, KnownProblem):
+            with jax.enable_x64(True):
+                prepared = KnownProblem.of(problem)
+        self.prepared = prepared or sound_world(problem)[0]
+        engine = getattr(self.prepared, "engine", None)
+        self.source = engine.source if isinstance(engine, HostEngine) else None
+        if isinstance(self.prepared, World):
+            senses = self.prepared.senses
+            probed = self.source and self.source.simulator.traits.signature
+            dynamics: tuple = engine, senses.hooks, repr((senses.leaves, senses.actions, probed))
+        else:
+            dynamics = self.prepared.model, self.prepared.code
+        parts = dynamics, self.prepared.build_cost, self.prepared.limits, problem.example
+        self.statement, self.program = statement_of(problem), fingerprint(parts)
+        self.compiler = f"{SCHEME}, JAX {version('jax')}"
+        self.has_callback = has_callback(parts)
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether equal digests mean equal problems."""
+        return self.source is None and not self.has_callback
+
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self.statement, self.program, self.compiler, self.episodes())
+
+    def episodes(self) -> dict[str, np.ndarray]:
+        return (
+            self.source.transcript.arrays() if self.source and self.source.simulator.traits.replayable else {}
+        )
+
+    def replays(self, episodes: dict[str, np.ndarray]) -> tuple[bool, int]:
+        """Whether the simulator gives these episodes again, and the steps that it took to tell."""
+        if (source := self.source) is None or not episodes:
+            return True, 0
+        return source.transcript.replays(episodes, lambda: source.simulator.pool(1, source.task))
+
+
+def finished_solution(run: Path, problem: Problem) -> Solution:
+    """A finished run, if it is a solution of this problem."""
+    saved = opened(run, None).fingerprint
+    if saved and saved.statement != statement_of(problem):
+        difference: str | None = "the parameters, the objective or the constraints differ"
+    else:
+        difference = _difference(solution := opened(run, problem), problem)
+    if difference:
+        raise InputError(
+            f"{run} was solved for another problem: {difference}. Solve this one into another folder, or "
+            "with --force (force=True in Python). envpg.load opens the run as it is"
+        )
+    return solution
+
+
+def _difference(solution: Solution, problem: Problem) -> str | None:
+    saved, identity = solution.fingerprint, Identity(problem)
+    if saved and saved.compiler == identity.compiler:
+        if saved.program != identity.program:
+            return "the dynamics, the build cost or a constraint's function differ"
+        if not identity.replays(saved.episodes)[0]:
+            return "the simulator no longer gives the same episodes"
+        if not identity.has_callback:
+            return None
+    return _other_cost(solution, problem, identity)
+
+
+def _other_cost(solution: Solution, problem: Problem, identity: Identity) -> str | None:
+    """Where programs cannot be compared, what the run says of its design and policy must still be true."""
+    if solution.constraints.keys() - problem.constraints.keys():
+        return "the constraints differ"
+    steps = MIN_STEPS
+    if isinstance(identity.prepared, World):
+        steps += evaluation_steps(identity.prepared, max(solution.simulator_steps, MIN_STEPS))
+    try:
+        found = evaluate(problem, solution.design, solution, steps=steps, seed=solution.seed)
+    except (InputError, SolveError) as error:
+        return f"its answer does not fit this one ({error})"
+    widths = np.ptp(found.cost_interval) + np.ptp(solution.cost_interval)
+    if abs(found.cost - solution.cost) > widths + ROUNDING * abs(solution.cost):
+        return f"its answer cost {solution.cost:.6g} there, but costs {found.cost:.6g} here"
+    for name in found.constraints.keys() - solution.constraints.keys():
+        return f"the constraint {name!r} is new"
+    for name, old in solution.constraints.items():
+        if (old.at_most, old.at_least) != (found.constraints[name].at_most, found.constraints[name].at_least):
+            return f"the bound of {name!r} differs"
+    return None
