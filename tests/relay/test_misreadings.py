@@ -189,3 +189,30 @@ def test_a_real_user_at_the_origin_is_kept():
         assert read_users(saved("users.csv", text)).positions[0].tolist() == [0, 0]
     with pytest.raises(InputError, match="user 2: 0,0"):
         Users.at([[6.45, 3.39], [0, 0]], geographic=True)
+
+
+TOWN = Users.at([[51.74, -0.47], [51.76, -0.45], [51.75, -0.49]], geographic=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"base": (51.75, 0.47)}, "longitude probably has the wrong sign"),
+        ({"access_range": 400}, "for 400 m give 0.4"),
+        ({"min_separation": 80}, "for 80 m give 0.08"),
+        ({"ceiling": 60}, "only to the air-to-ground model"),
+    ],
+)
+def test_settings_that_cannot_be_meant_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        Site(TOWN, **{"base": (51.75, -0.47), "relays": 2} | options)
+
+
+def test_a_far_base_and_a_generous_range_are_allowed():
+    assert Site(TOWN, (51.5, 0.1), 2, access_range=100, backhaul_range=1e6).doubts == []
+
+
+def test_geojson_takes_no_columns_for_its_places():
+    path = saved("users.json", json.dumps({"type": "Point", "coordinates": [5, 52]}))
+    with pytest.raises(InputError, match="by their geometry"):
+        read_users(path, lat="newlat", lon="newlon")

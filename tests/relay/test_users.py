@@ -61,6 +61,14 @@ def test_saved_forms_read_as_the_clean_file(read, form):
         ("x,y\n1,2", [[1, 2]], [1], ("user-1",)),
         ("x;y\n1,234;2", [[1.234, 2]], [1], ("user-1",)),
         ("x\ty\n1,234\t2,5", [[1.234, 2.5]], [1], ("user-1",)),
+        ("x;y;z\n1.234;2;0.5\n3;4;1", [[1.234, 2], [3, 4]], [1, 1], ("user-1", "user-2")),
+        ('lat,lon,weight\n"51,987",5.123,"1,250.5"', [[51.987, 5.123]], [1250.5], ("user-1",)),
+        (
+            "id,x,y\na,1,2\nb,5,3\nTotal garage,2,9",
+            [[1, 2], [5, 3], [2, 9]],
+            [1] * 3,
+            ("a", "b", "Total garage"),
+        ),
         ("x,y,weight,id\n1,2,0,007\n1,2,5,007", [[1, 2]] * 2, [0, 5], ("007", "007")),
         ("id,x,y\na,1,2\n\n ,1,2", [[1, 2]] * 2, [1, 1], ("a", "user-2")),
     ],
@@ -94,6 +102,11 @@ def test_values_and_defaults(read, text, positions, weights, ids):
         ("x;y\n1.234;2,5", ", line 2: x '1.234' is ambiguous"),
         ('x,y\n"1,234",2', ", line 2: x '1,234' is ambiguous"),
         ("x\ty\n1,234\t2", ", line 2: x '1,234' is ambiguous"),
+        ("x;y;weight;area\n0;0;950;1,5\n9;0;1.200;2", ", line 3: weight '1.200' is ambiguous"),
+        ("x;y;weight;area\n0;0;2,500;1.5\n9;0;1,200;2", ", line 2: weight '2,500' is ambiguous"),
+        ("x\ty\tweight\n0\t0\t950\n9\t0\t1.000", ", line 3: weight '1.000' is ambiguous"),
+        ("id,x,y,weight\na,1,2,5\nb,3,1,7\nNorth Total,2,2,12\nc,4,4,1", ", line 4: looks like a totals row"),
+        ("id,x,y,weight\nTotal 2026,2,2,12\na,1,7,5\nb,3,1,7", ", line 2: looks like a totals row"),
         ("x,y\n1,234,2", ", line 2: '1,234,2' has more cells"),
         ("x,y,\n1,234,2", ", line 2: '1,234,2' has more cells"),
         ("x,y,note\n1,234,2,\n3,4,", ", line 2: '1,234,2,' has more cells"),
@@ -140,6 +153,24 @@ def test_any_columns_by_title(tmp_path):
     ]
     with pytest.raises(InputError, match="no column 'sunn': did you mean 'sun'"):
         read_columns(tmp_path / "year.csv", "Load", "sunn")
+
+
+def test_a_column_is_not_taken_for_one_of_another_year_or_unit(tmp_path):
+    (path := tmp_path / "load.csv").write_text("Load\nhour,load (2020),load (2030),sun (kW)\n1,15,30,2\n")
+    assert read_columns(path, "Load (2030)")[0].tolist() == [30]
+    with pytest.raises(InputError, match=r"no column 'sun \(MW\)': did you mean 'sun \(kW\)'"):
+        read_columns(path, "sun (MW)")
+
+
+def test_a_gap_in_a_single_column_does_not_shift_the_series(tmp_path):
+    (path := tmp_path / "load.csv").write_text("load\n10\n20\n\n40\n")
+    with pytest.raises(InputError, match="line 4: in a single column"):
+        read_columns(path, "load")
+    path.write_text("load\n950\n1.200\n")
+    with pytest.raises(InputError, match=r"line 3: load '1\.200' is ambiguous"):
+        read_columns(path, "load")
+    path.write_text("load\n\n10\n\n20\n\n40\n\n\n")
+    assert read_columns(path, "load")[0].tolist() == [10, 20, 40]
 
 
 def test_sample_matches_numpy():

@@ -173,12 +173,7 @@ class Inspection:
         return "The observation depends on the design" if self._leaks() or self._blips() else None
 
     def _acts_at_reset(self) -> bool:
-        """The effect may be a late or a rare one, so what the reset left in attributes counts too."""
-        own, again, late = (
-            self.replay.attributes(design, self.second) for design in (self.second, self.second, self.first)
-        )
-        if any(again.get(name) == value != late.get(name) for name, value in own.items()):
-            return True
+        """Over a long episode, since the effect may be a late one."""
         length, self.replay.length = self.replay.length, LONG
         rows = self.replay.episode(self.first, during=lambda time: None if time else self.second)
         self.replay.length = length

@@ -17,10 +17,8 @@ from envpg.core.external import NOT_FINITE, UNBOUNDED, BadStep
 from envpg.core.objectives import Objective
 from envpg.core.python_state import (
     GENERATORS,
-    attributes,
     global_generator_states,
     global_generators_kept,
-    plain_values,
 )
 from envpg.errors import InputError, SolveError
 from envpg.gym.copy import Blueprint, Copy, UnexpectedMask, array_spaces, layers, size_of
@@ -89,13 +87,6 @@ class Replayer:
                 if self.blueprint.reapply:
                     one.apply(design)
                 return self.rounded(np.array([[0, 0, *first], *self.play(one, design, meanwhile)], float))
-
-    def attributes(self, at_reset: Design, later: Design) -> dict[str, Any]:
-        """The environment's own numbers, after a reset under one design and then another's `apply`."""
-        with self.opened(later) as one:
-            one.reset(at_reset, 0)
-            one.apply(later)
-            return plain_values(attributes(one.env.unwrapped), 0)
 
     def starts(self, design: Design, count: int) -> np.ndarray:
         with self.opened(design) as one:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from envpg.errors import InputError, suggestion
 from envpg.sheets.cells import TableError, possible_headers, quote
-from envpg.sheets.rows import MAX_HEADER_LINE, UNIT, Header, plain_name
+from envpg.sheets.rows import MAX_HEADER_LINE, UNIT, Header, plain_name, titled
 
 _USUAL = {
     "x": ("x", "easting"),
@@ -43,7 +43,7 @@ class Columns(NamedTuple):
         plain, given = list(map(plain_name, titles)), getattr(self, role)
         if given is not None:
             exact = [index for index, title in enumerate(titles) if title.strip() == given]
-            return exact or [index for index, name in enumerate(plain) if name == plain_name(given)]
+            return exact or titled(given, titles)
         taken = {plain_name(title) for title in self if title}
         choices = [_USUAL[role], *([(name,) for name in _OTHER_IDS] if role == "id" else [])]
         found = (

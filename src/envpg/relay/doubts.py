@@ -17,6 +17,8 @@ FAR = 10
 # A length of this many diagonals of the site makes no sense there. Past the second figure it stands for
 # "no limit" in km too.
 DISPROPORTION, ROUND_THE_EARTH = 2, 40_000
+LONGEST_RANGE = 150  # km. Past this, on a small site, metres were probably meant.
+LENGTHS = "access_range", "backhaul_range", "min_separation"
 _DEGREES = (
     "If X and Y are degrees, give --lon-column X --lat-column Y and places as LAT,LON "
     "(in Python, geographic users)"
@@ -25,12 +27,17 @@ _PLANAR = "If they are planar, say so with --x-column X --y-column Y (geographic
 
 
 def check_geography(site: "Site") -> None:
-    users = site.users
+    users, spread = site.users, _gaps(site.users, site.users.positions[0]).max()
     for name, places in (("base", site.bases), ("fixed", site.fixed_relays)):
         for place in places:
-            if (remote := _remoteness(users, place)) and (slip := _likely_slip(users, place)):
-                raise SettingError(name, f"{_shown(place)} {remote}: {slip}")
-            if (nearest := _gaps(users, place).min()) > WIDEST_RADIUS:
+            nearest = _gaps(users, place).min()
+            # Nearer than that, a place is only doubted if the slip would put it right among the users.
+            within = np.inf if _remoteness(users, place) else spread * (nearest > FAR * spread)
+            if slip := _likely_slip(users, place, within):
+                raise SettingError(
+                    name, f"{_shown(place)} is {nearest:,.4g} km from the nearest user: {slip}"
+                )
+            if nearest > WIDEST_RADIUS and spread < WIDEST_RADIUS:
                 fix = "check that it is LAT,LON, and that the file's columns are not swapped"
                 raise SettingError(name, f"{_shown(place)} is {nearest:,.0f} km from the nearest user: {fix}")
     everything = np.vstack([users.positions, site.bases, site.fixed_relays])
@@ -41,6 +48,15 @@ def check_geography(site: "Site") -> None:
             "projection would distort lengths by about 0.5% or more: plan it in parts. If that is a "
             f"surprise, check {users.ids[row]!r} at {_shown(users.positions[row])} for a swap or a lost sign"
         )
+    for name in LENGTHS:
+        length, least = getattr(site, name) or 0, 0 if name == "min_separation" else LONGEST_RANGE
+        if 2 * radius and max(FAR * 2 * radius, least) < length < 2_000 * radius:
+            fault = (
+                f"is in km, but {length:g} km is out of all proportion to a site {2 * radius:.3g} km across"
+            )
+            raise SettingError(
+                name, f"{fault}: for {length:g} m give {length / 1000:g}, or else leave it out"
+            )
 
 
 def check_planar(site: "Site") -> None:
@@ -57,7 +73,7 @@ def check_planar(site: "Site") -> None:
     # A base that was given as LAT,LON must not make the site look large.
     to_base = min(_gaps(users, place).min() for base in site.bases for place in (base, base[::-1]))
     size = max(float(np.linalg.norm(np.ptp(users.positions, axis=0))), to_base)
-    for name in ("access_range", "backhaul_range", "min_separation") if degrees else ():
+    for name in LENGTHS if degrees else ():
         if DISPROPORTION * size < (length := getattr(site, name) or 0) < ROUND_THE_EARTH:
             fault = f"{length:g} is out of all proportion to a site that is {size:.3g} across"
             raise SettingError(name, f"{fault}. {_DEGREES}. {_PLANAR}")
@@ -118,7 +134,8 @@ def _remoteness(users: Users, place: np.ndarray) -> str | None:
     return f"is {nearest:,.4g}{' km' * users.geographic} from the nearest user" if remote else None
 
 
-def _likely_slip(users: Users, place: np.ndarray) -> str | None:
+def _likely_slip(users: Users, place: np.ndarray, within: float = np.inf) -> str | None:
+    """A mistake without which a place would be far nearer to the users, and `within` this distance."""
     first, second = ("latitude", "longitude") if users.geographic else "xy"
     slips = {
         f"{first} and {second} are probably swapped, here or in the file": place[::-1],
@@ -127,7 +144,7 @@ def _likely_slip(users: Users, place: np.ndarray) -> str | None:
     }
     gaps = {cause: _gaps(users, mended).min() for cause, mended in slips.items()}
     cause = min(gaps, key=gaps.__getitem__)
-    if FAR * gaps[cause] < _gaps(users, place).min():
+    if gaps[cause] < min(within, _gaps(users, place).min() / FAR):
         return f"{cause}, as {_shown(slips[cause])} is near them"
     return None
 

@@ -184,6 +184,9 @@ def _assumptions(site: Site) -> Iterator[str]:
         unit = f", in units of {site.metres:g} m" if site.air_to_ground else ""
         other = users.unit is None and could_be_degrees(users.positions)
         yield f"Coordinates were read as planar{unit}{': --lon-column and --lat-column read degrees' * other}"
+    if site.reliability < 1 and site.sharpness == Site.sharpness:
+        reach = f"{site.sharpness**-0.5:g} {site.frame.unit or 'units'}"
+        yield f"A missed hop goes to the nearest other target, give or take {reach}: --sharpness sets that"
     if not np.ptp(users.weights):
         yield "All users count equally: --weight-column can name their weights"
 

@@ -18,6 +18,10 @@ MAX_ZONE_CORNERS = 1_000_000
 
 
 def read_points(file: TextIO, columns: Columns) -> Sheet:
+    if columns.x or columns.y or columns.lat or columns.lon:
+        raise TableError(
+            "GeoJSON gives places by their geometry: name no columns for them, or save it as CSV"
+        )
     text = file.read()
     if text.count('"Feature"') > users.MAX_USERS:
         raise TableError(users.too_many_users())

@@ -171,6 +171,8 @@ def _curve(
         figures = {
             name: result["plan"][name] for name in ("k_means_cost", "saving", "longest_link", "left_out")
         }
+        if figures["left_out"]:  # K-means serves everyone, so the two costs do not compare.
+            figures["saving"] = None
         write_json(
             row_file(plan.site.relays),
             {"relays": plan.site.relays, "status": result["status"], "cost": result["cost"], **figures},

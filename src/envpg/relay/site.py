@@ -197,6 +197,11 @@ class Site:
             )
         if self.air_to_ground and self.exponent != 2:
             raise SettingError("exponent", "does not apply to the air-to-ground model: leave it out")
+        for name, usual in (("ceiling", Site.ceiling), ("frequency", Site.frequency), ("unit_metres", 1)):
+            if not self.air_to_ground and getattr(self, name) not in (None, usual):
+                raise SettingError(
+                    name, "applies only to the air-to-ground model: choose that, or leave it out"
+                )
         if not (self.no_fly is None or hasattr(self.no_fly, "geom_type")):
             raise SettingError(
                 "no_fly", "must be one Shapely geometry, as from read_zones or shapely.union_all"

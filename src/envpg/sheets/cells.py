@@ -6,6 +6,7 @@ import re
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,8 @@ Row = tuple[int, list[str]]  # The line on which a row starts, and its cells.
 SEPARATORS = ",;\t|"
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[.,'\u2019\s])\d{3}(?:(?P=mark)\d{3})*(?P<tail>[.,]\d+)?")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_DECIMAL = re.compile(r"[+-]?\d+([.,])\d+")
+_ANGLES = "lat", "lon"  # They have no thousands.
 
 
 class TableError(ValueError):
@@ -58,11 +61,35 @@ def filled_rows(lines: Iterable[str], separator: str, first_line: int) -> Iterat
 
 
 def parse_numbers(
-    columns: dict[str, list[str]], lines: Sequence[int], separator: str
+    columns: dict[str, list[str]], lines: Sequence[int], separator: str, all_cells: Iterable[str] = ()
 ) -> dict[str, NDArray[np.float64]]:
-    """The columns as finite numbers. They come together because they share one decimal mark."""
+    """The columns as finite numbers. They come together because they share one decimal mark.
+
+    `all_cells` are those of the whole file, which are looked at only if that mark is in doubt.
+    """
     mark = _decimal_mark(columns.values(), separator)
+    doubtful = [
+        cells for name, cells in columns.items() if name not in _ANGLES and _may_be_grouped(cells, mark)
+    ]
+    if doubtful and (mark, separator) != (".", ","):
+        angles = (cell for name in _ANGLES for cell in columns.get(name, ()))
+        proven = _proven_marks(all_cells) | {mark for cell in angles for mark in ".," if mark in cell}
+        # Whole numbers beside 1.200, as in 950, are what grouping looks like.
+        has_whole = any(cell.strip().isdecimal() for cells in doubtful for cell in cells)
+        mark = mark if proven == {mark} or not (proven or has_whole) else None
     return {name: _parse_column(name, cells, lines, mark) for name, cells in columns.items()}
+
+
+def _may_be_grouped(cells: list[str], mark: str | None) -> bool:
+    marked = (cell.strip() for cell in cells if mark and mark in cell)
+    first = next(marked, "")
+    return all(map(_AMBIGUOUS.fullmatch, chain([first], marked)))
+
+
+def _proven_marks(cells: Iterable[str]) -> set[str]:
+    """The marks that some number uses as a decimal one, beyond doubt."""
+    numbers = (_DECIMAL.fullmatch(text) for cell in cells if not _AMBIGUOUS.fullmatch(text := cell.strip()))
+    return {number[1] for number in numbers if number}
 
 
 def _decimal_mark(columns: Iterable[list[str]], separator: str) -> str | None:
@@ -92,7 +119,7 @@ def _parse_cell(name: str, cell: str, line: int, mark: str | None) -> float:
     text = cell.strip().replace("\N{MINUS SIGN}", "-")
     if not text:
         raise TableError(f"{name} is empty: fill it in or delete the row", line)
-    if mark is None and _AMBIGUOUS.fullmatch(text):
+    if mark is None and name not in _ANGLES and _AMBIGUOUS.fullmatch(text):
         raise TableError(
             f"{name} {quote(text)} is ambiguous, as its mark may be decimal or group thousands: "
             "write all numbers with a decimal point and no thousands separator",
@@ -102,7 +129,7 @@ def _parse_cell(name: str, cell: str, line: int, mark: str | None) -> float:
         value = float(_ungrouped(text).replace(",", "."))
         if math.isfinite(value) and "_" not in text:  # Python alone reads 1_2 as 12.
             return value
-    if name in ("lat", "lon") and re.search(r"\d\s*[°'NSEW]|^[NSEW]\s*\d", text.upper()):
+    if name in _ANGLES and re.search(r"\d\s*[°'NSEW]|^[NSEW]\s*\d", text.upper()):
         raise TableError(
             f"{name} {quote(text)} must be decimal degrees, negative to the south and west", line
         )

@@ -24,6 +24,7 @@ from envpg.sheets.cells import (
 )
 
 MAX_HEADER_LINE = 100
+ROUNDED_TOTAL = 0.005  # how far a total may be from the sum of its rounded parts, as a share
 UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
 _TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|average|mean)[\s:]*", re.IGNORECASE)
 _TOTAL_WORD = re.compile(r"(totals?|sum|average|mean)\b")
@@ -36,12 +37,18 @@ class Header(NamedTuple):
     numeric: dict[str, int]  # the place of each column of numbers that is wanted
     label: int | None = None  # that of the column which names the rows
 
+    @property
+    def has_commas(self) -> bool:
+        """Whoever separates with commas does not group thousands with points."""
+        return self.separator == "," and len(self.titles) > 1
+
 
 class Sheet(NamedTuple):
     lines: Sequence[int]
     numbers: dict[str, NDArray[np.float64]]
     labels: list[str]
     titles: tuple[str, ...] = ()  # of the columns of numbers, as the file has them
+    width: int = 0  # how many columns it has in all
 
 
 @contextmanager
@@ -70,13 +77,26 @@ def plain_name(title: str) -> str:
     return re.sub(r"[\s_#:.-]", "", UNIT.sub("", title)).casefold()
 
 
+def titled(name: str, titles: list[str]) -> list[int]:
+    """The columns with this title. What it has in brackets, a unit or a year, must not differ from theirs."""
+
+    def bracketed(title: str) -> str:
+        return "".join(UNIT.findall(title)).replace(" ", "").casefold()
+
+    places = [index for index, title in enumerate(titles) if plain_name(title) == plain_name(name)]
+    exact = [index for index in places if bracketed(titles[index]) == bracketed(name)]
+    return exact or [index for index in places if not (bracketed(name) and bracketed(titles[index]))]
+
+
 def read_sheet(file: TextIO, find_header: Callable[[list[str]], Header]) -> Sheet:
     """`find_header` is given the first lines."""
     top = list(islice(file, MAX_HEADER_LINE))
     header = find_header(top)
     text = [*top[header.line - 1 :], *file]
     sheet = _plain_sheet(text, header) or _checked_sheet(text, header)
-    return sheet._replace(titles=tuple(header.titles[index] for index in header.numeric.values()))
+    return sheet._replace(
+        titles=tuple(header.titles[index] for index in header.numeric.values()), width=len(header.titles)
+    )
 
 
 def _plain_sheet(text: list[str], header: Header) -> Sheet | None:
@@ -95,29 +115,53 @@ def _plain_sheet(text: list[str], header: Header) -> Sheet | None:
     numbers = {name: rows[f"f{index}"].copy() for name, index in header.numeric.items()}
     if len(rows) < len(text) - 1 or header.label in wanted or not np.isfinite(list(numbers.values())).all():
         return None
+    if not header.has_commas and any(_looks_grouped(values, whole) for values in numbers.values()):
+        return None
     labels = [""] * len(rows) if header.label is None else list(map(str.strip, rows[f"f{header.label}"]))
     return Sheet(range(header.line + 1, header.line + len(text)), numbers, labels)
+
+
+def _looks_grouped(values: NDArray[np.float64], text: str) -> bool:
+    """Whether these are what thousands that are grouped with points would be read as."""
+    fractions = values[values % 1 != 0]
+    has_three_decimals = (abs(fractions) >= 1).all() and (fractions.round(3) == fractions).all()
+    return bool(has_three_decimals and (fractions.size or ".000" in text))
 
 
 def _checked_sheet(text: list[str], header: Header) -> Sheet:
     rows = filled_rows(text, header.separator, header.line)
     next(rows)  # The header itself, which may span several lines.
-    lines, labels = [], []
+    lines, labels, named_total = list[int](), [], []
     columns: dict[str, list[str]] = {name: [] for name in header.numeric}
     targets = [(columns[name], index) for name, index in header.numeric.items()]
-    label = header.label or 0
+    label, may_total = header.label or 0, _TOTAL_WORD.search("".join(text[1:]).lower())
     for line, cells in _aligned(rows, header):
         first = cells[label] or next(filter(None, cells))
         if total := _TOTAL.fullmatch(first) or (label and _TOTAL.fullmatch(cells[0])):
             raise TableError(f"{quote(total[0])} marks a totals row: delete it, or rename it", line)
+        if may_total and any(map(_TOTAL_WORD.search, map(str.lower, cells))):
+            named_total.append(len(lines))
         lines.append(line)
         labels.append("" if header.label is None else cells[label].strip())
         for column, index in targets:
             column.append(cells[index])
     if not lines:
         raise TableError("no rows below the header", header.line)
-    numbers = parse_numbers(columns, lines, header.separator)
+    all_cells = (cell for _, cells in filled_rows(text, header.separator, header.line) for cell in cells)
+    numbers = parse_numbers(columns, lines, header.separator if len(header.titles) > 1 else "", all_cells)
+    _refuse_named_totals(numbers, lines, named_total)
     return Sheet(lines, numbers, labels)
+
+
+def _refuse_named_totals(numbers: dict[str, NDArray], lines: list[int], rows: list[int]) -> None:
+    """A row such as "North Total" may be a real place, unless it sums those above or all the others."""
+    for name, values in numbers.items() if rows else ():
+        above = values.cumsum() - values
+        for row in rows:
+            sums = [above[row]] * (row > 1) + [values.sum() - values[row]] * (len(values) > 2)
+            if values[row] and np.isclose(sums, values[row], rtol=ROUNDED_TOTAL, atol=0).any():
+                fault = f"looks like a totals row, as its {name} sums other rows: delete it, or rename it"
+                raise TableError(fault, lines[row])
 
 
 def read_columns(path: str | Path, *names: str) -> list[NDArray[np.float64]]:
@@ -125,26 +169,30 @@ def read_columns(path: str | Path, *names: str) -> list[NDArray[np.float64]]:
 
     def find_header(top: list[str]) -> Header:
         seen: list[str] = []
+        headers = []
         for line, separator, titles in possible_headers(top):
-            plain = list(map(plain_name, titles))
-            counts = [plain.count(plain_name(name)) for name in names]
-            if all(counts):
-                if max(counts) > 1:
-                    raise TableError(
-                        f"two columns are {names[counts.index(max(counts))]!r}: rename one", line
-                    )
-                return Header(
-                    line, separator, titles, {name: plain.index(plain_name(name)) for name in names}
-                )
-            seen += titles if any(counts) else []
-        missing = next((name for name in names if plain_name(name) not in map(plain_name, seen)), names[0])
-        raise TableError(f"no column {missing!r}{suggestion(missing, seen) if seen else ''}")
+            places = {name: titled(name, titles) for name in names}
+            if all(places.values()):
+                for name in (name for name in names if len(places[name]) > 1):
+                    raise TableError(f"two columns are {name!r}: rename one", line)
+                headers.append(Header(line, separator, titles, {name: places[name][0] for name in names}))
+            seen += titles if {*map(plain_name, names)} & {*map(plain_name, titles)} else []
+        if not headers:
+            missing = next((name for name in names if not titled(name, seen)), names[0])
+            raise TableError(f"no column {missing!r}{suggestion(missing, seen) if seen else ''}")
+        # A title above the table may be the very name of one of its columns.
+        return next((header for header in headers if len(header.titles) > 1), headers[0])
 
     with opened(path) as file:
         sheet = read_sheet(file, find_header)
         if len(sheet.lines) > 5:
             refuse_unlabelled_total(sheet)
-        return list(sheet.numbers.values())
+        if sheet.width == 1 and len(set(gaps := np.diff(sheet.lines).tolist())) > 1:
+            line = sheet.lines[next(row for row, gap in enumerate(gaps) if gap > min(gaps))] + 1
+            raise TableError(
+                "in a single column, an empty row may be a missing value: fill or delete it", line
+            )
+        return [sheet.numbers[name] for name in names]
 
 
 def refuse_unlabelled_total(sheet: Sheet) -> None:
