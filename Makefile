@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test test-oldest bench
 
 demo: .venv/.installed
 	$(BIN)/envpg relay examples/users271.csv --base 4,7 --relays 5 --method learn --out runs/demo --force
@@ -12,6 +12,14 @@ test: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# The lower bounds in pyproject.toml must work.
+TESTS ?= tests/test_docs.py tests/cli tests/gym/test_mujoco.py tests/relay/test_misreadings.py
+test-oldest: .venv/.installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct \
+		--editable '.[dask,mujoco]' 'pytest>=8' 'pytest-xdist>=3.6'
+	.venv/oldest/bin/pytest -n 2 --dist worksteal $(TESTS)
 
 bench: .venv/.installed-bench
 	cd benchmarks && ../$(BIN)/python -m survey --only '$(ONLY)' $(if $(LONG),--long)

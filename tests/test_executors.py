@@ -107,3 +107,14 @@ def test_local_workers_from_the_command_line(tmp_path, capsys):
 def test_a_pool_that_would_hang_is_refused():
     with pytest.raises(envpg.InputError, match="spawn"):
         envpg.solve(hills(), executor=ProcessPoolExecutor(1, multiprocessing.get_context("fork")))
+
+
+def test_an_environment_with_workers_of_its_own_runs_on_dask(client):
+    def pendulum(workers):
+        simulator = envpg.GymSimulator(
+            lambda: gym.make("Pendulum-v1"), envpg.gym.set_classic, workers=workers
+        )
+        return envpg.Problem({"m": envpg.Real(0.5, 1.5)}, simulator, envpg.FiniteHorizon(10))
+
+    (there,) = envpg.sweep(pendulum(3), steps=20_000, executor=client.get_executor())
+    assert_same(there, envpg.solve(pendulum(0), steps=20_000))

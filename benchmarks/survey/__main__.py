@@ -25,7 +25,7 @@ from survey.cases import CASES
 BENCHMARKS = Path(__file__).parents[1]
 LONG = (
     *("relay_command.py exact", "relay_command.py learn", "relay_layouts.py", "paper_and_oracle.py"),
-    *("finite_differences.py", "estimators.py", "score_function.py"),
+    *("finite_differences.py", "estimators.py", "score_function.py", "intervals.py"),
     *("springs.py", "deps_microgrid.py", "gym_pendulum.py", "gym_hopper.py"),
     *("mdp_solvers.py solve", "mdp_solvers.py design", "mdp_solvers.py million"),
     *("relay_peers.py layouts", "relay_peers.py crowds", "long_runs.py kills", "long_runs.py workers"),

@@ -34,6 +34,16 @@ class WorkerError(SolveError):
     """An executor could not do its work, which says nothing of the problem. The run can be resumed."""
 
 
+class OutOfMemoryError(WorkerError):
+    """The same goes for a process that may not have the memory."""
+
+    def __str__(self) -> str:
+        return (
+            f"There is not enough memory ({super().__str__().rstrip('.')}). A model needs it for each state, "
+            "action and step of a horizon: for a long one use AverageCost or Discounted, or allow more memory"
+        )
+
+
 def suggestion(name: object, known: Iterable[str]) -> str:
     """Words that end a message about an unknown name."""
     nearest = difflib.get_close_matches(str(name), list(known), n=1, cutoff=0)

@@ -17,7 +17,7 @@ from envpg.cli.relay import relay
 from envpg.cli.report import report
 from envpg.cli.resume import resume
 from envpg.cli.solve import solve
-from envpg.errors import InputError, SolveError
+from envpg.errors import InputError, OutOfMemoryError, SolveError
 
 app = typer.Typer(
     help="Optimise a system's design and its control policy together.",
@@ -50,6 +50,8 @@ def main(arguments: list[str] | None = None) -> int:
         )
     except InputError as error:
         return _fail(_told(error), 2)
+    except MemoryError as error:
+        return _fail(str(OutOfMemoryError(error)), 1)
     except (SolveError, OSError) as error:
         return _fail(_told(error), 1)
 

@@ -12,6 +12,7 @@ import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
 from envpg.core.tracing import tracing
+from envpg.errors import OutOfMemoryError
 
 # A program holds up to some thousand memory maps, and Linux ends a process at 65,530.
 KEPT_PROGRAMS = 24
@@ -77,7 +78,12 @@ class _Program:
     def __call__(self, *arrays: Any) -> Any:
         with self.lock:
             self.executable = self.executable or self._compiled(arrays)
-        return self.executable(*arrays)
+        try:
+            return jax.block_until_ready(self.executable(*arrays))
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise OutOfMemoryError(str(error).removeprefix("RESOURCE_EXHAUSTED: ")) from None
 
     def _compiled(self, examples: tuple) -> Any:
         def rebuilt(*arrays: Any) -> Any:

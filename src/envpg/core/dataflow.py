@@ -1,9 +1,10 @@
 """What follows from a JAX program without running it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import Literal
 
@@ -62,3 +63,13 @@ def largest_integer(jaxpr: Any, sizes: Sequence[float | None]) -> float:
             known[id(result)] = terms[0] * equation.invars[0].aval.size / max(result.aval.size, 1)
         largest = max(largest, known.get(id(result), 0.0))
     return largest
+
+
+def literals(jaxpr: Any) -> Iterator[Any]:
+    """The numbers that are written into a program, and the arrays that its inner ones close over."""
+    atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
+    yield from (atom.val for atom in atoms if isinstance(atom, Literal))
+    for inner in jax.tree.leaves([list(equation.params.values()) for equation in jaxpr.eqns]):
+        yield from getattr(inner, "consts", ())
+        if hasattr(inner, "eqns"):
+            yield from literals(getattr(inner, "jaxpr", inner))

@@ -13,9 +13,9 @@ SIZES = np.append(0.0, 1.5 * 2.0 ** np.arange(-126, 129))
 MOST_SKEWNESS = 0.2
 # Few episodes look skewed by chance, so it must also pass this many standard errors of normal ones'.
 SIGNIFICANT = 2.5
-# Fewer steps than this are too few to say how often their kind occurs. They matter past this share of the
-# episodes' variance.
-FEW_STEPS, VARIANCE_SHARE = 10, 0.2
+# Fewer steps than this are too few to say how often their kind occurs. They matter if each holds this share
+# of the episodes' variance.
+FEW_STEPS, VARIANCE_SHARE = 25, 0.012
 # Chance may have kept a kind of step out of the episodes if fewer than this many were to be expected.
 MISSABLE = 5
 # Exploration also gives larger steps than the policy does, but not this many times its 99th percentile.
@@ -89,12 +89,13 @@ class Scatter(NamedTuple):
 
     def _few_steps_carry_it(self) -> bool:
         """A few long episodes cannot show their own skew, but their steps can."""
-        counts = self.step_counts
-        is_rare = _at_least(counts) < min(self.episodes, FEW_STEPS)
+        counts, few = self.step_counts, min(self.episodes, FEW_STEPS)  # Else each episode may have one.
+        is_rare = _at_least(counts) < few
         squares = self.standard_error**2 * self.episodes * (self.episodes - 1)
         # One that is just above a common size, as a cost near a power of two is, does not stand out.
         stands_out = is_rare[max(np.flatnonzero(counts)[-1] - 1, 0)]
-        return stands_out and (counts * is_rare) @ (self.step_weight * SIZES) ** 2 > VARIANCE_SHARE * squares
+        held = (counts * is_rare) @ (self.step_weight * SIZES) ** 2
+        return stands_out and held > few * VARIANCE_SHARE * squares
 
     def _missed(self, training_counts: Floats) -> float:
         """What rare steps that were larger than any in these episodes would add to the mean."""

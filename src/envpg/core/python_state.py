@@ -1,13 +1,13 @@
 """What a user's Python keeps from one call to the next. Workers import this, so it imports no JAX."""
 
 import random
-import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from numbers import Number
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ LARGEST = 10_000  # An array or a list of more numbers is data, not state.
 
 def attributes(thing: Any) -> dict[str, Any]:
     own = getattr(thing, "__dict__", {})
-    return {} if isinstance(thing, type) or type(thing) is type(sys) else dict(own)
+    return {} if isinstance(thing, type | ModuleType) else dict(own)
 
 
 def variables(function: Any) -> dict[Any, Any]:
@@ -26,10 +26,16 @@ def variables(function: Any) -> dict[Any, Any]:
     if isinstance(function, partial):
         return variables(function.func) | dict(enumerate(function.args)) | function.keywords
     owner = getattr(function, "__self__", function)
-    module = getattr(function, "__globals__", None) or getattr(
-        sys.modules.get(type(owner).__module__), "__dict__", {}
-    )
-    found = module | attributes(owner) | {"defaults": getattr(function, "__defaults__", None)}
+    members = [member for kind in type(owner).__mro__[:-1] for member in vars(kind).values()]
+    modules = {
+        id(each.__globals__): each.__globals__
+        for each in [function, *members]
+        if isinstance(each, FunctionType)
+    }
+    found: dict[Any, Any] = {
+        (key, name): value for key, module in modules.items() for name, value in module.copy().items()
+    }
+    found |= attributes(owner) | {"defaults": getattr(function, "__defaults__", None)}
     for number, cell in enumerate(getattr(function, "__closure__", None) or ()):
         with suppress(ValueError):  # It is still empty.
             found[f"closure {number}"] = cell.cell_contents

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from envpg.core.dataflow import literals
+from envpg.core.external import UNBOUNDED
 from envpg.core.findings import Finding
 from envpg.core.parameters import Floats, describe
 from envpg.core.problem import Problem
@@ -86,13 +88,11 @@ def overflow_faults(problem: Problem, world: World) -> Iterator[Finding]:
 
 def rounding_faults(problem: Problem, world: World) -> tuple[list[Finding], int]:
     """Numbers of a JAX simulator's state that change by too little for float32, and the steps taken."""
-    constants = [np.abs([problem.space.low, problem.space.high])]
+    constants = [problem.space.low, problem.space.high]
     for snapshot in snapshots_in(world.engine):
-        constants += [
-            snapshot.numbers,
-            *(array for array in snapshot.data if jnp.issubdtype(array.dtype, jnp.floating)),
-        ]
-    if not any(((abs(array) >= LARGE) & np.isfinite(array)).any() for array in map(np.asarray, constants)):
+        constants += [snapshot.numbers, *snapshot.data, *literals(snapshot.program.jaxpr)]
+    floats = (np.abs(array) for array in constants if jnp.issubdtype(jax.typeof(array).dtype, jnp.floating))
+    if not any(((array >= LARGE) & (array < UNBOUNDED)).any() for array in floats):
         return [], 0
     try:
         with jax.enable_x64(True):

@@ -135,6 +135,7 @@ class Lockstep:
 
     def __init__(self, opened: World, policy: Policy, width: int) -> None:
         self.world, self.policy, self.width, self.steps = opened, policy, width, 0
+        self.cost_columns = 2 * (1 + opened.limits.expected) + 1  # They come first in an outcome.
 
     def outcomes(self, units: Floats, groups: int, length: int, seed: int) -> Floats:
         """[group, design, number]: the costs and the last state of so many steps. NaN if cut short."""
