@@ -14,7 +14,8 @@ test: .venv/.installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal
 
 # The lower bounds in pyproject.toml must work.
-TESTS ?= tests/test_docs.py tests/cli tests/gym/test_mujoco.py tests/relay/test_misreadings.py
+TESTS ?= tests/test_docs.py tests/cli tests/gym/test_mujoco.py tests/relay/test_misreadings.py \
+	tests/exact/test_closed_forms.py
 test-oldest: .venv/.installed-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct \

@@ -3,6 +3,7 @@
 import random
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import jax
@@ -48,6 +49,10 @@ TRAPS = {
         simulated(lambda d: 1 / d["crew"], CREW, build_cost=lambda d: jnp.sum(d["crew"] * 5_000_000)),
         "past a learner's 32-bit integers",
     ),
+    "overflow past a maximum": (
+        simulated(lambda d: jnp.where(d["crew"] > 5, jnp.maximum(d["crew"], 1), 0) * 3_000_000, CREW),
+        r"can reach 2\.7e\+09",
+    ),
     "a stepped price": (
         simulated(lambda d: -d["z"], build_cost=lambda d: d["z"] + 3 * jnp.floor(4 * d["z"])),
         r"build cost jumps near z=0\.(25|5|75)",
@@ -92,6 +97,10 @@ def both(design):
         simulated(lambda d: d["z"], build_cost=lambda d: jnp.sqrt(d["z"]) + jnp.tanh(500 * (d["z"] - 0.3))),
         simulated(lambda d: d["z"], build_cost=lambda d: 1e9 + jnp.sin(300 * d["z"]) + abs(d["z"] - 0.5)),
         simulated(lambda d: d["z"], first=8e7),
+        simulated(
+            lambda d: d["k"] @ np.array([200, 4_000_000]) + d["k"][1] * 10**8,
+            {"k": envpg.Integer(0, [900, 2])},
+        ),
         simulated(lambda d: d["z"], first=2e4, move=lambda d: d["z"]),
         simulated(
             lambda d: d["z"],
@@ -104,10 +113,27 @@ def test_what_only_looks_like_one_is_allowed(problem):
     assert envpg.check(problem, steps=0).faults == ()
 
 
+def test_another_threads_draws_are_not_laid_to_the_simulator():
+    done = threading.Event()
+
+    def draw():
+        while not done.wait(1e-4):
+            random.random()
+
+    (thread := threading.Thread(target=draw)).start()
+    try:
+        assert envpg.check(simulated(lambda d: d["z"]), steps=0).ok
+    finally:
+        done.set()
+        thread.join()
+
+
 def test_a_fraction_for_terminated_is_a_probability():
     ending = simulated(None, step=lambda self, state, action, d, key: envpg.Step(state, d["z"], 0.25))
     found = envpg.evaluate(ending, {"z": 1}, lambda _: 0)
     assert found.cost == pytest.approx(4 * (1 - 0.75**20), rel=0.02)
+    sure = simulated(None, step=lambda self, state, action, d, key: envpg.Step(state, d["z"], 1.0))
+    assert envpg.evaluate(sure, {"z": 1}, lambda _: 0).cost_interval.trusted
 
 
 ONE_STATE = envpg.Tables([[[0], [0]]], [[[1.0], [1.0]]], [[0.0, 1.0]])
@@ -115,8 +141,8 @@ ONE_STATE = envpg.Tables([[[0], [0]]], [[[1.0], [1.0]]], [[0.0, 1.0]])
 
 def test_a_policy_on_a_model_may_take_the_time_but_not_toss_coins():
     problem = fixed(ONE_STATE, envpg.FiniteHorizon(6))
-    assert envpg.evaluate(problem, {}, lambda state, t=0: int(t >= 2)).cost == 4
-    assert envpg.evaluate(problem, {}, lambda state, action=1: action).cost == 6
+    assert envpg.evaluate(problem, {}, lambda state, t: int(t >= 2)).cost == 4
+    assert envpg.evaluate(problem, {}, lambda state, t=1: t).cost == 6
     with pytest.raises(envpg.InputError, match="RandomTablePolicy"):
         envpg.evaluate(problem, {}, lambda state: int(RNG.random() < 0.1))
     assert envpg.evaluate(problem, {}, envpg.RandomTablePolicy(np.array([[0.9, 0.1]]))).cost == pytest.approx(
@@ -170,7 +196,7 @@ class Dense(envpg.Model):
         return jnp.eye(len(self.chances))[-1]
 
     def valid(self, design):
-        return jnp.ones((len(self.chances), 1), bool)
+        return self.chances.at[0].set(1)[:, :1] >= 0
 
     def terminal(self, design):
         return jnp.arange(len(self.chances)) == 0

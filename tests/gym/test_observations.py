@@ -137,6 +137,48 @@ class Timer:
         return self.calls % 4 == 0
 
 
-@pytest.mark.parametrize("policy", [Timer(), lambda seen, t=0: t == 3, lambda seen, *, time: time == 3])
+@pytest.mark.parametrize(
+    "policy", [Timer(), lambda seen, t, last=3: t == last, lambda seen, *, time: time == 3]
+)
 def test_a_policy_that_counts_or_is_told_the_time(policy):
     assert envpg.evaluate(problem(Plain, horizon=4), {"z": 1}, policy, steps=20_000).cost == 4
+
+
+class Room(Plain):
+    """It warms by a degree a step when heated, and else cools by one, from a start of its own."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.heat = 5.0 + seed % 40
+        return np.float32([self.heat]), {}
+
+    def step(self, action):
+        self.heat += 2 * action - 1
+        return np.float32([self.heat]), -self.z * action, False, False, {}
+
+
+def test_hysteresis_is_memory_and_a_log_is_not():
+    class Thermostat:
+        on = False
+
+        def __call__(self, seen):
+            self.on = bool(seen[0] < 4 or (self.on and seen[0] < 50))
+            return self.on
+
+    def logging(seen):
+        log.append(seen.dtype)
+        return seen[0] < 20
+
+    log, simulator = [], problem(Room).dynamics
+    with pytest.raises(envpg.InputError, match="has memory"):
+        envpg.evaluate(
+            envpg.Problem({"z": envpg.Real(0, 1)}, simulator, envpg.AverageCost()), {"z": 1}, Thermostat()
+        )
+    found = envpg.evaluate(
+        envpg.Problem({"z": envpg.Real(0, 1)}, simulator, envpg.AverageCost()),
+        {"z": 1},
+        logging,
+        steps=20_000,
+    )
+    assert (found.cost, set(log)) == (pytest.approx(0.5, abs=1e-3), {np.dtype("f4")})

@@ -162,6 +162,14 @@ def test_a_column_is_not_taken_for_one_of_another_year_or_unit(tmp_path):
         read_columns(path, "sun (MW)")
 
 
+def test_a_word_that_describes_the_rows_makes_none_a_total(tmp_path):
+    for word in ("mean", "hourly total", "Husum"):
+        (path := tmp_path / "sun.csv").write_text(
+            "sun,kind\n" + "".join(f"{n},{word}\n" for n in (10, 25, 35, 9))
+        )
+        assert read_columns(path, "sun")[0].tolist() == [10, 25, 35, 9]
+
+
 def test_a_gap_in_a_single_column_does_not_shift_the_series(tmp_path):
     (path := tmp_path / "load.csv").write_text("load\n10\n20\n\n40\n")
     with pytest.raises(InputError, match="line 4: in a single column"):

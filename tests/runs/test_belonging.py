@@ -212,6 +212,14 @@ def test_a_run_from_before_fingerprints_is_measured_again(tmp_path):
         envpg.resume(tmp_path, replace(cart(), build_cost=lambda design: design["gain"]))
 
 
+def test_such_a_run_is_refused_once_the_bound_that_held_it_is_eased(tmp_path):
+    narrow = replace(priced(4), design={"z": envpg.Real(0.05, 0.3)})
+    replace(envpg.solve(narrow), fingerprint=None).save(tmp_path)
+    assert envpg.resume(tmp_path, narrow).on_bounds == {"z": "high"}
+    with pytest.raises(envpg.InputError, match="the bound that held z back"):
+        envpg.resume(tmp_path, priced(4))
+
+
 class Oven(gym.Env):
     """The last of 40 steps pays a fee, which is charged only if every choice before it was 1."""
 

@@ -1,23 +1,15 @@
 """What follows from a JAX program without running it."""
 
-import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import Literal
 
-_KEEPS_SIZE = {
-    "neg",
-    "abs",
-    "squeeze",
-    "reshape",
-    "slice",
-    "broadcast_in_dim",
-    "convert_element_type",
-    "copy",
-}
+# These give some entries of their first input.
+_PICKS = {"gather", "dynamic_slice", "reshape", "broadcast_in_dim", "reduce_max", "reduce_min"}
 
 
 def reached(jaxpr: Any, marked: Sequence[bool]) -> list[bool]:
@@ -35,34 +27,62 @@ def reached(jaxpr: Any, marked: Sequence[bool]) -> list[bool]:
     return [id(variable) in touched for variable in jaxpr.outvars]
 
 
-def largest_integer(jaxpr: Any, sizes: Sequence[float | None]) -> float:
-    """The most that sums, products and powers of integers can come to, from inputs of these sizes."""
-    known = {
-        id(variable): size for variable, size in zip(jaxpr.invars, sizes, strict=True) if size is not None
-    }
+def largest_integer(jaxpr: Any, sizes: Sequence[Any]) -> tuple[float, list[Any]]:
+    """The most that integers can come to, from inputs of at most these sizes; and the sizes of the results.
+
+    A size is an array with an entry for each number, or None where it is not known.
+    """
+    known = {id(variable): size for variable, size in zip(jaxpr.invars, sizes, strict=True)}
+
+    def size_of(atom: Any) -> Any:
+        size = np.abs(np.asarray(atom.val, float)) if isinstance(atom, Literal) else known.get(id(atom))
+        return None if size is None else np.broadcast_to(size, atom.aval.shape)
+
     largest = 0.0
     for equation in jaxpr.eqns:
-        name, result = equation.primitive.name, equation.outvars[0] if equation.outvars else None
-        given = [
-            float(np.abs(atom.val).max()) if isinstance(atom, Literal) else known.get(id(atom))
-            for atom in equation.invars
-        ]
+        name, given = equation.primitive.name, list(map(size_of, equation.invars))
         if name in ("jit", "cond"):
             inner = equation.params.get("branches") or [equation.params["jaxpr"]]
-            largest = max(largest, *(largest_integer(each.jaxpr, given[name == "cond" :]) for each in inner))
-        terms = [size for size in given if size is not None]
-        if result is None or not terms or len(terms) < len(given) or result.aval.dtype != np.int32:
-            continue
-        if name in ("mul", "dot_general"):
-            known[id(result)] = math.prod(terms)
-        elif name == "integer_pow":
-            known[id(result)] = terms[0] ** min(equation.params["y"], 32)
-        elif name in ("add", "sub") or name in _KEEPS_SIZE:
-            known[id(result)] = sum(terms)
-        elif name == "reduce_sum":
-            known[id(result)] = terms[0] * equation.invars[0].aval.size / max(result.aval.size, 1)
-        largest = max(largest, known.get(id(result), 0.0))
-    return largest
+            peaks, results = zip(
+                *(largest_integer(each.jaxpr, given[name == "cond" :]) for each in inner), strict=True
+            )
+            known |= dict(zip(map(id, equation.outvars), map(_most, zip(*results, strict=True)), strict=True))
+            largest = max(largest, *peaks)
+        elif equation.outvars and getattr(equation.outvars[0].aval, "dtype", None) == np.int32:
+            known[id(equation.outvars[0])] = size = _size(name, given, equation.params)
+            largest = largest if size is None else max(largest, np.max(size, initial=0))
+    return largest, list(map(size_of, jaxpr.outvars))
+
+
+def _size(name: str, given: list[Any], params: dict[str, Any]) -> Any:
+    given = given[1:] if name == "select_n" else given[:1] if name in _PICKS else given
+    if not given or any(size is None for size in given):
+        return None
+    match name:
+        case "mul":
+            return given[0] * given[1]
+        case "add" | "sub":
+            return given[0] + given[1]
+        case "integer_pow":
+            return given[0] ** min(params["y"], 32)
+        case "dot_general" if given[0].ndim == given[1].ndim == 1 and params["dimension_numbers"][0][0]:
+            return given[0] @ given[1]
+        case "reduce_sum":
+            return given[0].sum(axis=params["axes"])
+        case "squeeze":
+            return given[0].squeeze(params["dimensions"])
+        case "slice":
+            strides = params["strides"] or [1] * given[0].ndim
+            return given[0][tuple(map(slice, params["start_indices"], params["limit_indices"], strides))]
+        case "max" | "select_n" | "neg" | "abs" | "convert_element_type":
+            return _most(given)
+        case "min":
+            return np.minimum(*given)
+    return given[0].max(initial=0) if name in _PICKS else None
+
+
+def _most(sizes: Sequence[Any]) -> Any:
+    return None if any(size is None for size in sizes) else reduce(np.maximum, sizes)
 
 
 def literals(jaxpr: Any) -> Iterator[Any]:

@@ -21,7 +21,7 @@ MISSABLE = 5
 # Exploration also gives larger steps than the policy does, but not this many times its 99th percentile.
 OUTLYING = 16
 
-FEW = "a few of its {:,} episodes carry the mean"
+CARRIED_BY_FEW = "a few of its {:,} episodes carry the mean"
 NONE_VARIED = "none of its {:,} episodes differed, although the simulator draws random numbers"
 DRIFT = "the cost per step was still changing at the end of its {:,} runs"
 MISSED = "training met rare, large values that its {:,} episodes did not"
@@ -77,7 +77,7 @@ class Scatter(NamedTuple):
         if not self.varied:
             return NONE_VARIED.format(self.episodes)
         if self._is_skewed() or self._few_steps_carry_it():
-            return FEW.format(self.episodes)
+            return CARRIED_BY_FEW.format(self.episodes)
         if training_counts is not None and self._missed(training_counts) > self.standard_error / 2:
             return MISSED.format(self.episodes)
         return None

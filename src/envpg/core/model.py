@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from envpg.core.simulator import Simulator
 from envpg.core.snapshot import Snapshot
-from envpg.core.space import Chosen, Design
+from envpg.core.space import Chosen, Design, library_of
 from envpg.core.transitions import Transitions
 from envpg.errors import InputError
 
@@ -92,7 +92,7 @@ class Model(eqx.Module):
 
 def _widened(leaf: Any) -> Any:
     """JAX makes arrays in float32, and a model is solved in float64."""
-    return np.asarray(leaf, float) if eqx.is_array(leaf) and leaf.dtype == np.float32 else leaf
+    return library_of(leaf).asarray(leaf, float) if eqx.is_array(leaf) and leaf.dtype == np.float32 else leaf
 
 
 def _everything(model: Model, design: Design) -> tuple:

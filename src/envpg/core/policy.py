@@ -85,8 +85,8 @@ def with_time(function: Callable[..., Any]) -> Callable[..., Any] | None:
     """
     others = list(inspect.signature(function).parameters.values())[1:]
     for each in (each for each in others if each.name != "mask"):
-        if each.name in ("time", "t", "step") and each.kind is not each.POSITIONAL_ONLY:
-            return lambda observation, time, **mask: function(observation, **{each.name: time}, **mask)
+        if each.name == "time" and each.kind is not each.POSITIONAL_ONLY:
+            return lambda observation, time, **mask: function(observation, time=time, **mask)
         if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD:
             return function
     return None

@@ -1,9 +1,9 @@
 """What a user's Python keeps from one call to the next. Workers import this, so it imports no JAX."""
 
 import random
-import threading
+import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from numbers import Number
@@ -14,6 +14,7 @@ import numpy as np
 
 GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 LARGEST = 10_000  # An array or a list of more numbers is data, not state.
+CALLS = 4  # that must all draw, since another thread may have done so by chance
 
 
 def attributes(thing: Any) -> dict[str, Any]:
@@ -62,17 +63,23 @@ def _frozen(value: Any, depth: int) -> Any:
     )
 
 
-def generator_states(*functions: Any) -> list[Any]:
-    """Of the random number generators that some functions could draw from."""
-    own = [
-        value
-        for function in functions
-        for value in variables(function).values()
-        if isinstance(value, GENERATORS)
-    ]
-    # Beside other threads, a change in the global ones would prove nothing.
-    shared = [global_generator_states()] if threading.current_thread() is threading.main_thread() else []
-    return shared + list(map(_state, own))
+def called_for_draws(call: Callable[[], Any], functions: list[Any]) -> tuple[Any, bool]:
+    """What a call returns, and whether it draws from a global generator or one that these functions see."""
+    own = [value for each in functions for value in variables(each).values() if isinstance(value, GENERATORS)]
+
+    def states() -> list[Any]:
+        return [global_generator_states(), *map(_state, own)]
+
+    # A function that seeds a generator itself leaves it the same the second time.
+    for _ in range(CALLS):
+        before, began = states(), time.perf_counter()
+        result, after = call(), states()
+        if after == before:
+            return result, False
+        time.sleep(min(time.perf_counter() - began, 1.0))
+        if states() != after:  # Another thread draws, so a change proves nothing.
+            return result, False
+    return result, True
 
 
 def global_generator_states() -> tuple:

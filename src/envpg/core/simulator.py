@@ -11,6 +11,7 @@ from envpg.core.space import Design
 
 class Step(NamedTuple):
     """What one action led to. `terminated` is a true ending, after which nothing more is paid.
+    A fraction is the probability of one.
 
     `auxiliary_costs` are further numbers by name, whose expected totals a `Constraint` may bound.
     """

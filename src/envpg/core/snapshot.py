@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend.core import Jaxpr, Literal, Var
 
 from envpg.core import dataflow
-from envpg.core.python_state import generator_states
+from envpg.core.python_state import called_for_draws
 from envpg.core.space import Chosen, library_of
 from envpg.core.tracing import tracing
 from envpg.errors import InputError
@@ -43,8 +43,9 @@ class Snapshot(eqx.Module):
         constants = (_aligned(array) if isinstance(array, np.ndarray) else array for array in closed.consts)
         jaxpr, self.numbers = _without_numbers(closed.jaxpr)
         self.data = [*constants, *jax.tree.leaves(arrays)]
-        self.program = _Program(jaxpr, examples, results, jax.tree.leaves(rest), self.numbers)
-        self.program.closed_over = len(closed.consts)
+        self.program = _Program(
+            jaxpr, examples, results, jax.tree.leaves(rest), self.numbers, len(closed.consts)
+        )
 
     @property
     def arguments(self) -> tuple:
@@ -70,10 +71,10 @@ class Snapshot(eqx.Module):
         jaxpr, marked = self.program.jaxpr, jax.tree.leaves(marks)
         return dataflow.reached(jaxpr, [False] * (len(jaxpr.invars) - len(marked)) + marked)
 
-    def largest_integer(self, sizes: Mapping[str, float]) -> float:
+    def largest_integer(self, sizes: Mapping[str, np.ndarray]) -> float:
         """The most that integers can come to, when the design's are at most of these sizes."""
         data = [
-            float(np.abs(x).max(initial=0)) if jax.dtypes.issubdtype(x.dtype, np.signedinteger) else None
+            np.abs(np.asarray(x, float)) if jax.dtypes.issubdtype(x.dtype, np.signedinteger) else None
             for x in self.data
         ]
         given = [
@@ -82,7 +83,7 @@ class Snapshot(eqx.Module):
             else None
             for path, _ in jax.tree.leaves_with_path(self.arguments)
         ]
-        return dataflow.largest_integer(self.program.jaxpr, [None] * len(self.numbers) + data + given)
+        return dataflow.largest_integer(self.program.jaxpr, [None] * len(self.numbers) + data + given)[0]
 
     def _is_design(self, position: int, names: Iterable[str]) -> bool:
         return isinstance(argument := self.arguments[position], dict) and argument.keys() >= set(names)
@@ -98,15 +99,16 @@ class Snapshot(eqx.Module):
 
 def _traced(arrays: Any, rest: Any, examples: tuple) -> tuple[Any, Any]:
     sources = [leaf for leaf in jax.tree.leaves(rest) if not isinstance(leaf, int | float | str)]
-    for _ in range(2):  # A function that seeds a generator itself leaves it the same the second time.
-        before = generator_states(*sources)
-        trace = jax.make_jaxpr(
-            lambda arrays, *args: with_text(eqx.combine(arrays, rest), *args), return_shape=True
-        )
+
+    def trace() -> tuple[Any, Any]:
         with tracing([name for example in examples if isinstance(example, dict) for name in example]):
-            traced = trace(arrays, *examples)
-        if generator_states(*sources) == before:
-            return traced
+            return jax.make_jaxpr(
+                lambda arrays, *args: with_text(eqx.combine(arrays, rest), *args), return_shape=True
+            )(arrays, *examples)
+
+    traced, is_random = called_for_draws(trace, sources)
+    if not is_random:
+        return traced
     name = next((getattr(source, "__name__", type(source).__name__) for source in sources[::-1]), "The code")
     raise InputError(
         f"{name} draws random numbers with NumPy or Python, so JAX would freeze one draw for ever: draw "
@@ -157,11 +159,10 @@ def with_text(function: Callable[..., Any], *args: Any) -> Any:
 
 
 class _Program:
-    closed_over: int  # how many of a snapshot's arrays come from closures and globals
-
     def __init__(
-        self, jaxpr: Jaxpr, arguments: tuple, results: Any, sources: list[Any], numbers: Any
+        self, jaxpr: Jaxpr, arguments: tuple, results: Any, sources: list[Any], numbers: Any, closed_over: int
     ) -> None:
+        self.closed_over = closed_over  # how many of a snapshot's arrays come from closures and globals
         self.jaxpr, self.arguments, self.results = jaxpr, arguments, results
         self.text, self.constants = str(jaxpr), tuple(_inner_constants(jaxpr))
         self.key: tuple = self.text, self.constants, jax.tree.structure(results)

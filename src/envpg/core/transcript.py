@@ -16,7 +16,7 @@ KEPT_STEPS = 4_000
 # Each discrete design keeps the first steps of an episode of its own, however briefly it was tried.
 DISCRETE_STEPS, MOST_DISCRETE = 50, 64
 # Another machine may round otherwise, and chaos then parts the episodes. A changed simulator parts at once.
-ROUNDING = 1e-5
+ABRUPT = 1e-5
 
 
 class Event(NamedTuple):
@@ -87,7 +87,7 @@ class Transcript:
                 if _differ(answers := played(pool, episode), np.array([event.answer for event in episode])):
                     # One that remembers earlier episodes, say to go through its data, cannot be replayed.
                     return _differ(played(pool, episode), answers), steps
-        self.earlier = episodes[:: 1 + steps // (2 * KEPT_STEPS)]
+        self.earlier = episodes[:: 1 + steps // KEPT_STEPS]
         return True, steps
 
     def _summary(self, stepping: bool, row: np.ndarray) -> np.ndarray:
@@ -123,5 +123,5 @@ def _differ(answers: np.ndarray, expected: np.ndarray) -> bool:
     """Judged at the first step that is not identical."""
     for row in np.flatnonzero((answers != expected).any(axis=1))[:1]:
         sizes = abs(expected[: row + 1]).max(axis=0, where=np.isfinite(expected[: row + 1]), initial=0)
-        return not np.isclose(answers[row], expected[row], rtol=0, atol=ROUNDING * sizes).all()
+        return not np.isclose(answers[row], expected[row], rtol=0, atol=ABRUPT * sizes).all()
     return False

@@ -13,7 +13,7 @@ from envpg.core.problem import Problem
 from envpg.driver.evaluate import exact_cost
 from envpg.driver.sampled import ASSUMED_LENGTH, Measure, brief_steps, sampled_cost
 from envpg.exact.method import Exact, ExactSearch
-from envpg.learn.episodes import lanes_for
+from envpg.learn.episodes import batch_size
 from envpg.learn.host_engine import HostEngine
 from envpg.learn.idle import idle_numbers
 from envpg.learn.policies import NetworkPolicy
@@ -69,7 +69,7 @@ def sampled_answer(
 ) -> Answer:
     policy, unit = policy_of(runner), runner.unit
     steps = brief_steps(world, steps) if brief else steps
-    width = lanes_for(world, steps, ASSUMED_LENGTH)
+    width = batch_size(world, steps, ASSUMED_LENGTH)
     idle, suspects = _unread_and_unknown(problem, world)
     used = 0
     if suspects and not brief:

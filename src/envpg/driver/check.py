@@ -9,8 +9,8 @@ import numpy as np
 from envpg.core.constraints import selected
 from envpg.core.findings import Check, Finding
 from envpg.core.problem import Problem
-from envpg.driver.blind_spots import gradient_faults
 from envpg.driver.evaluate import has_exact_answers, value_and_grad
+from envpg.driver.jumps import gradient_faults
 from envpg.driver.sampled import inspected_world
 from envpg.errors import InputError, SolveError
 from envpg.exact.known import KnownProblem

@@ -1,5 +1,6 @@
 """Telling whether a checkpoint or a finished run belongs to a problem."""
 
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from envpg.core.problem import Problem
 from envpg.core.snapshot import fingerprint, has_callback
+from envpg.driver.bounds import NEAR_FOR_LEARNER
 from envpg.driver.evaluate import evaluate, has_exact_answers
 from envpg.driver.sampled import evaluation_steps, sound_world
 from envpg.errors import InputError, SolveError
@@ -20,7 +22,7 @@ from envpg.runs.solution import Solution, opened
 
 # Raise this whenever `Identity.program` comes to differ for a problem that has not changed.
 SCHEME = 1
-ROUNDING = 1e-6  # as a share of a cost
+SAME_COST = 1e-6  # Costs that are closer than this share differ only by rounding.
 
 
 class Identity:
@@ -94,6 +96,12 @@ def _other_cost(solution: Solution, problem: Problem, identity: Identity) -> str
     """Where programs cannot be compared, what the run says of its design and policy must still be true."""
     if solution.constraints.keys() - problem.constraints.keys():
         return "the constraints differ"
+    space = problem.space
+    for label, side in solution.on_bounds.items():
+        with suppress(ValueError):  # A design that does not fit is named below.
+            place, unit = space.labels().index(label), space.to_unit(problem.checked(solution.design))
+            if (unit[place] if side == "low" else space.extent[place] - unit[place]) > NEAR_FOR_LEARNER:
+                return f"the bound that held {label} back is another"
     steps = MIN_STEPS
     if isinstance(identity.prepared, World):
         steps += evaluation_steps(identity.prepared, max(solution.simulator_steps, MIN_STEPS))
@@ -102,7 +110,7 @@ def _other_cost(solution: Solution, problem: Problem, identity: Identity) -> str
     except (InputError, SolveError) as error:
         return f"its answer does not fit this one ({error})"
     widths = np.ptp(found.cost_interval) + np.ptp(solution.cost_interval)
-    if abs(found.cost - solution.cost) > widths + ROUNDING * abs(solution.cost):
+    if abs(found.cost - solution.cost) > widths + SAME_COST * abs(solution.cost):
         return f"its answer cost {solution.cost:.6g} there, but costs {found.cost:.6g} here"
     for name in found.constraints.keys() - solution.constraints.keys():
         return f"the constraint {name!r} is new"

@@ -11,9 +11,9 @@ from envpg.core.external import ExternalSimulator
 from envpg.core.problem import Problem
 from envpg.core.snapshot import fingerprint
 from envpg.driver.answers import Answer, exact_answer, sampled_answer, searched_answer
-from envpg.driver.blind_spots import gradient_faults
 from envpg.driver.evaluate import has_exact_answers
 from envpg.driver.identity import Identity
+from envpg.driver.jumps import gradient_faults
 from envpg.driver.sampled import evaluation_steps, sound_world
 from envpg.errors import InputError
 from envpg.exact.method import Exact, ExactSearch

@@ -11,7 +11,7 @@ import numpy as np
 from envpg.core.intervals import Interval
 from envpg.driver.answers import Answer
 from envpg.driver.bounds import holding_bounds
-from envpg.driver.identity import ROUNDING
+from envpg.driver.identity import SAME_COST
 from envpg.driver.jobs import Brief, Job, job_for
 from envpg.driver.progress import progress_bar
 from envpg.driver.sampled import Evaluation, Measure
@@ -74,10 +74,11 @@ def drive(
         if checkpoints and not (cut_short or job.identity.is_conclusive):
             # The final episodes show what a few replays may not, such as the price of a rare event.
             if former_costs.size and not np.allclose(
-                former_costs, answer.measure.means, rtol=ROUNDING, atol=0
+                former_costs, answer.measure.means, rtol=SAME_COST, atol=0
             ):
                 raise checkpoints.refusal(CHANGED)
-            checkpoints.save(so_far()._replace(final_costs=answer.measure.means))
+            measured = standings._replace(steps=standings.steps + answer.measure.steps)
+            checkpoints.save(so_far()._replace(standings=measured, final_costs=answer.measure.means))
         if standings.leaders[0].restless and not cut_short:
             warnings.warn(RESTLESS, stacklevel=3)
         # Even after the last heat, so that a caller with more to solve stops too.

@@ -14,11 +14,11 @@ from envpg.core.model import Model
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
-from envpg.driver.blind_spots import overflow_faults, rounding_faults
+from envpg.driver.precision import overflow_faults, rounding_faults
 from envpg.errors import InputError
 from envpg.exact.known import Assessment, KnownProblem
 from envpg.exact.trouble import verify
-from envpg.learn.episodes import lanes_for, longest_episode, play_episodes
+from envpg.learn.episodes import batch_size, longest_episode, play_episodes
 from envpg.learn.jax_engine import JaxEngine
 from envpg.learn.world import World
 from envpg.search.region import Region
@@ -114,7 +114,7 @@ def sampled_cost(
     training_counts: Floats | None = None,
 ) -> Measure:
     """`training_counts` are the sizes of the steps that the policy met while it learned."""
-    width = width or lanes_for(world, steps, ASSUMED_LENGTH)
+    width = width or batch_size(world, steps, ASSUMED_LENGTH)
     means, scatters, used = play_episodes(world, unit, policy, steps, width, seed, steps_so_far)
     means[0] += region.build_cost(unit)[0]
     if np.isnan(means).any():

@@ -22,6 +22,7 @@ from envpg.runs.folder import (
     claimed_for_solve,
     finish,
     held,
+    is_plan,
     place_for,
     read_job,
     recorded,
@@ -95,7 +96,7 @@ def carry_on(
     """`resume`, for a caller who holds the folder."""
     began = time.perf_counter()
     check_problem(problem)
-    if job is None and "site" not in recorded(run) and "curve" not in recorded(run):
+    if job is None and not is_plan(recorded(run)):
         return finished_solution(run, problem)
     if job is None or job.get("command") != "solve":
         raise InputError(

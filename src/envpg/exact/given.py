@@ -12,7 +12,7 @@ from envpg.core.compiling import compiled
 from envpg.core.parameters import Floats, describe
 from envpg.core.policy import RandomTablePolicy, Table, with_time
 from envpg.core.problem import Problem
-from envpg.core.python_state import generator_states
+from envpg.core.python_state import called_for_draws
 from envpg.core.snapshot import with_text
 from envpg.core.space import Design
 from envpg.errors import InputError, SolveError
@@ -114,13 +114,14 @@ def _table(policy: Any, shape: tuple[int, int], horizon: int | None) -> np.ndarr
         table, timed = policy.table, policy.timed
     else:
         function = with_time(policy) if horizon else None
-        timed, before = function is not None, generator_states(policy)
+        timed = function is not None
         moments = [(time,) for time in range(horizon or 1)] if timed else [()]
-        table = np.array(
-            [[(function or policy)(state, *when) for state in range(shape[0])] for when in moments]
+        rows, is_random = called_for_draws(
+            lambda: [[(function or policy)(state, *when) for state in range(shape[0])] for when in moments],
+            [policy],
         )
-        table = table if timed else table[0]
-        if generator_states(policy) != before:
+        table = np.array(rows if timed else rows[0])
+        if is_random:
             raise InputError(
                 "The policy draws random numbers, but is asked once for each state: "
                 "give its probabilities, as envpg.RandomTablePolicy(array [state, action])"

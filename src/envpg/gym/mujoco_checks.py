@@ -57,8 +57,7 @@ def partial_edits(model: Any, stock: Any) -> Iterator[Finding]:
     """What `apply` left as it was in `stock`, though MuJoCo's compiler would have changed it."""
     import mujoco
 
-    if (model.nbody, model.ngeom) == (stock.nbody, stock.ngeom):
-        yield from _stale_bodies(model, stock)
+    yield from _stale_bodies(model, stock)
     fresh = copy.copy(model)
     mujoco.mj_setConst(fresh, mujoco.MjData(fresh))
     if not all(np.allclose(getattr(model, name), getattr(fresh, name)) for name in DERIVED):

@@ -20,7 +20,7 @@ from envpg.gym.replay import LONG, SHORT, Replayer, same
 from envpg.gym.setters import stale_constants
 
 RESETS = 40
-FEW = 5  # steps, in which copies that share state will have disturbed each other
+SHARED_STEPS = 5  # steps, in which copies that share state will have disturbed each other
 # An array with more numbers than this is probed whole, and not number by number.
 MOST_PROBED = 16
 # The least that the learner perturbs a design by, as a share of its range.
@@ -111,15 +111,16 @@ class Inspection:
                 other.env.reset(seed=0)
             known = [set(dir(layer)) for layer in layers(other.env)]
             inner: Any = one.env.unwrapped
-            stock = copy(inner.model) if is_mujoco(inner) else None
+            model = inner.model if is_mujoco(inner) else None
+            stock = copy(model)
             one.apply(self.first)
             for layer, names in zip(layers(one.env), known, strict=True):
                 yield from (
                     _new_attribute(layer, name, known[-1]) for name in sorted(set(dir(layer)) - names)
                 )
             yield from stale_constants(inner)
-            if stock is not None:
-                yield from partial_edits(inner.model, stock)
+            if model is not None:  # A model that has been built anew is its own stock.
+                yield from partial_edits(inner.model, stock if inner.model is model else inner.model)
 
     def _unrepeatable(self) -> Iterator[Finding]:
         # One long episode meets a truncation now, not in mid-run. The rest are short if the design shows.
@@ -148,11 +149,13 @@ class Inspection:
     def _shares_state(self) -> bool:
         """If they share only the design, it is from now on applied before every step."""
         usual, length = self.replay.blueprint, self.replay.length
-        self.replay.length = FEW
+        self.replay.length = SHARED_STEPS
         try:
             for shared_design in (False, True):
                 self.replay.blueprint = usual._replace(shared_design=shared_design)
-                if same(self.baseline[: FEW + 1], self.replay.beside_another(self.second, self.first)):
+                if same(
+                    self.baseline[: SHARED_STEPS + 1], self.replay.beside_another(self.second, self.first)
+                ):
                     return False
             return True
         finally:

@@ -99,7 +99,7 @@ def longest_episode(world: World) -> float:
     return min(world.senses.horizon or math.inf, faded)
 
 
-def lanes_for(world: World, steps: int, length: float) -> int:
+def batch_size(world: World, steps: int, length: float) -> int:
     """How many episodes of roughly `length` to play side by side."""
     longest = longest_episode(world)
     length = length if longest == math.inf else longest

@@ -14,7 +14,7 @@ from envpg.learn.world import World
 # Most numbers show an effect within so many steps, and are not tried again.
 FIRST_LENGTH = 10
 ROUNDS = 3  # of whole episodes, if the steps allow
-ROUNDING = 1e-4  # Lanes do not round alike.
+UNCHANGED = 1e-4  # as a share, since a batch's environments do not round alike
 
 
 def idle_numbers(
@@ -40,7 +40,7 @@ def idle_numbers(
                 return [], lanes.steps
             # Later on, a state that has come to rest at 0 holds nothing but rounding.
             compared = outcomes[..., : lanes.cost_columns] if number else outcomes
-            same: Any = np.isclose(compared[:, 1:], compared[:, :1], rtol=ROUNDING, atol=0).all(axis=(0, 2))
+            same: Any = np.isclose(compared[:, 1:], compared[:, :1], rtol=UNCHANGED, atol=0).all(axis=(0, 2))
             cleared = {place for (place, _), unchanged in zip(changed, same, strict=True) if not unchanged}
             suspects = [place for place in suspects if place not in cleared]
             # NaN ends a round early, and then the rest have not been tried in full.

@@ -101,7 +101,8 @@ class JaxEngine(eqx.Module):
     def step(
         self, where: Array, states: Any, actions: Array, space: DesignSpace, units: Array, keys: PRNGKeyArray
     ) -> Step:
-        return jax.vmap(self._step)(states, actions, space.from_unit(units), keys)
+        step = jax.vmap(self._step)(states, actions, space.from_unit(units), keys)
+        return step._replace(terminated=jax.vmap(_ended)(step.terminated, keys))
 
     def observe(self, states: Any, designs: Design) -> Any:
         return jax.vmap(self._observe)(states, designs)
@@ -204,7 +205,7 @@ def _step(
     return Step(
         jax.tree.map(_cast_like, step.state, state),
         jnp.asarray(step.cost, jnp.float32).reshape(()),
-        _ended(jnp.reshape(step.terminated, ()), key),
+        jnp.reshape(step.terminated, ()),
         jnp.array([jnp.reshape(cost, ()) for cost in auxiliary], jnp.float32),
     )
 

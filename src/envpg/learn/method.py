@@ -16,7 +16,7 @@ from envpg.core.policy import Policy
 from envpg.core.sampling import new_key
 from envpg.learn.agent import zeros
 from envpg.learn.budget import Effort
-from envpg.learn.episodes import lanes_for, play_episodes
+from envpg.learn.episodes import batch_size, play_episodes
 from envpg.learn.faults import FAULTS
 from envpg.learn.iteration import RECENT, Report, Training, train
 from envpg.learn.networks import Moments
@@ -122,7 +122,7 @@ class Learner:
 
     def _scored(self, runner: Runner, effort: Effort, length: float, seed: int) -> Runner:
         limits, state = self.world.limits, runner.state
-        width = lanes_for(self.world, effort.scoring, length)
+        width = batch_size(self.world, effort.scoring, length)
         sample = play_episodes(
             self.world, runner.unit, self.policy(runner), effort.scoring, width, seed + 1, self.steps
         )

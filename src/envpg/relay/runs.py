@@ -23,6 +23,7 @@ from envpg.runs.folder import (
     claimed,
     discard,
     finish,
+    is_plan,
     place_for,
     read_job,
     recorded,
@@ -109,7 +110,7 @@ def carry_on_plans(
     """`resume_plans`, for a caller who holds the folder."""
     if job is None:
         with reading(run) as result:
-            if "site" in result or "curve" in result:
+            if is_plan(result):
                 return result
     if job is None or job.get("command") != "relay":
         raise InputError(
@@ -121,7 +122,7 @@ def carry_on_plans(
         counts, inputs = job["counts"], list(map(Path, job["inputs"]))
     except DAMAGE as error:
         raise InputError(
-            f"{run / CHECKPOINTS} is damaged ({error!r}): start the run again with --force"
+            f"{run / CHECKPOINTS} is damaged or of another release ({error!r}): start again with --force"
         ) from None
     from envpg.relay.planner import plan_relays
 

@@ -243,6 +243,11 @@ def recorded(folder: Path) -> dict[str, Any]:
         return {}
 
 
+def is_plan(result: dict[str, Any]) -> bool:
+    """Whether this is the result of a relay run."""
+    return "site" in result or "curve" in result
+
+
 def _own_files(folder: Path) -> list[str]:
     listed = recorded(folder).get("files")
     return [

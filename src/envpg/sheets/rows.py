@@ -27,6 +27,7 @@ MAX_HEADER_LINE = 100
 ROUNDED_TOTAL = 0.005  # how far a total may be from the sum of its rounded parts, as a share
 UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
 _TOTAL = re.compile(r"\s*((grand |sub-?)?totals?|sum|average|mean)[\s:]*", re.IGNORECASE)
+_SUM_WORD = re.compile(r"\b(sub)?totals?\b|\bsum\b", re.IGNORECASE)
 _TOTAL_WORD = re.compile(r"(totals?|sum|average|mean)\b")
 
 
@@ -139,7 +140,7 @@ def _checked_sheet(text: list[str], header: Header) -> Sheet:
         first = cells[label] or next(filter(None, cells))
         if total := _TOTAL.fullmatch(first) or (label and _TOTAL.fullmatch(cells[0])):
             raise TableError(f"{quote(total[0])} marks a totals row: delete it, or rename it", line)
-        if may_total and any(map(_TOTAL_WORD.search, map(str.lower, cells))):
+        if may_total and any(map(_SUM_WORD.search, cells)):
             named_total.append(len(lines))
         lines.append(line)
         labels.append("" if header.label is None else cells[label].strip())
@@ -155,7 +156,7 @@ def _checked_sheet(text: list[str], header: Header) -> Sheet:
 
 def _refuse_named_totals(numbers: dict[str, NDArray], lines: list[int], rows: list[int]) -> None:
     """A row such as "North Total" may be a real place, unless it sums those above or all the others."""
-    for name, values in numbers.items() if rows else ():
+    for name, values in numbers.items() if 0 < len(rows) <= len(lines) / 2 else ():
         above = values.cumsum() - values
         for row in rows:
             sums = [above[row]] * (row > 1) + [values.sum() - values[row]] * (len(values) > 2)
