@@ -1,5 +1,6 @@
 """Small problems whose answers can be derived on paper."""
 
+import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -203,3 +204,27 @@ def pair_matrix(tables):
     states, actions, outcomes = tables.successors.shape
     places = np.arange(states * actions).repeat(outcomes), tables.successors.ravel()
     return sparse.csr_array((tables.probabilities.ravel(), places), shape=(states * actions, states))
+
+
+class Clock(gym.Env):
+    """Say whether a timestamp is before or after noon. A third answer is free, when the mask allows it."""
+
+    observation_space, action_space = Box(0, np.inf, (1,), float), Discrete(3)
+    NOON, z, unused = 1.8e9, 0.5, 0.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.late, free = self.np_random.integers(2, size=2)
+        return np.array([self.NOON + 40 * self.late - 20]), {"action_mask": [1, 1, free]}
+
+    def step(self, action):
+        cost = (0 if action == 2 else 1 + (action != self.late)) + (self.z - 0.4) ** 2
+        return np.zeros(1), -cost, True, False, {}
+
+
+def clock():
+    """The problem of tests/runs/format-3. The least cost is 1/2."""
+    simulator = envpg.GymSimulator(Clock, lambda env, design: vars(env).update(design))
+    return envpg.Problem(
+        {"z": envpg.Real(0, 1), "unused": envpg.Real(0, 1)}, simulator, envpg.FiniteHorizon(1)
+    )

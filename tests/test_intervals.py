@@ -65,7 +65,7 @@ def test_an_interval_leans_towards_the_skew():
 def test_the_discounts_own_randomness_does_not_hide_that_nothing_varied():
     (interval,) = intervals(Costs(tail=1, sigma=0, loss=1e6, chance=1e-7), envpg.Discounted(0.9), [0])
     assert interval[0] < interval[1]
-    assert "episodes differed" in pickle.loads(pickle.dumps(interval)).warning
+    assert "changed none of" in pickle.loads(pickle.dumps(interval)).warning
 
 
 def test_a_rare_cost_that_only_training_met_is_not_forgotten(tmp_path):

@@ -73,3 +73,10 @@ def test_force_replaces_a_whole_run_but_never_with_a_failure(tmp_path):
     assert not (tmp_path / "run" / "relays.csv").exists()
     assert main(["solve", "mine.py:brittle", "--out", "run", "--steps", "200000", "--force"]) == 1
     assert (envpg.load("run").status, envpg.load("run/failed").status) == ("solved", "failed")
+
+
+def test_a_stop_before_the_search_says_how_to_go_on(tmp_path, capsys):
+    (tmp_path / "stopped.py").write_text("import signal\nsignal.raise_signal(signal.SIGTERM)\n")
+    assert main(["solve", "stopped.py:problem", "--out", "run"]) == 130
+    assert "envpg resume" in capsys.readouterr().err
+    assert main(["resume", "run", "mine.py:model"]) == 0

@@ -65,6 +65,11 @@ TRAPS = {
         simulated(lambda d: d["z"], first=-8e7, move=lambda d: d["z"]),
         "too close for float32",
     ),
+    "a far-off observation": (
+        simulated(lambda d: d["z"], move=lambda d: d["z"], observe=lambda self, state, d: 3e9 + state),
+        "too close for float32",
+    ),
+    "a far-off integer": (simulated(lambda d: d["z"], first=900_000_000, move=lambda d: 2), "too close for"),
     "a loop": (simulated(lambda d: sum(range(d["crew"])), CREW), "cannot set a size or a count"),
     "a shape": (simulated(lambda d: jnp.ones(d["crew"]).sum(), CREW), "Pad to the largest"),
     "a slice": (simulated(lambda d: jnp.ones(9)[: d["crew"]].sum(), CREW), "Pad to the largest"),

@@ -176,12 +176,26 @@ def test_air_to_ground_takes_the_unit_from_the_title_or_asks_for_it():
     [
         "lat,lon\n6.45,3.39\n0.0,0.0\n7.38,3.9\n9.06,7.49\n",
         "x,y\n409154,435528\n0,0\n411000,436683\n405000,431000\n",
+        "x,y\n3100,4200\n0,0\n3300,4100\n3200,4400\n",
         "X,Y\n36.80,-1.29\n0,0\n37.07,-1.03\n36.65,-1.11\n",
     ],
 )
 def test_a_failed_geocode_is_refused_by_its_line(text):
     with pytest.raises(InputError, match="line 3: 0,0 is far from all other users"):
         read_users(saved("users.csv", text))
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [("0,3.4", "missing value"), ("3.4,6.5", "swapped"), ("-6.5,3.4", "lost a sign"), ("12,8.5", None)],
+)
+def test_one_far_row_is_refused_if_a_slip_explains_it(row, cause):
+    path = saved("users.csv", f"lat,lon\n6.45,3.39\n6.6,3.35\n{row}\n6.52,3.5\n")
+    if cause is None:
+        assert len(read_users(path).ids) == 4
+        return
+    with pytest.raises(InputError, match=f"line 4: .* far from all other users, .*{cause}"):
+        read_users(path)
 
 
 def test_a_real_user_at_the_origin_is_kept():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from problems import Depots, cart, lottery
+from problems import Clock, Depots, cart, clock, lottery
 
 import envpg
 
@@ -43,6 +43,19 @@ def test_a_damaged_or_newer_run_is_refused(tmp_path):
     (tmp_path / "result.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(envpg.InputError, match="upgrade envpg"):
         envpg.load(tmp_path)
+
+
+@pytest.mark.filterwarnings("error:.*not this problem's")
+def test_a_run_of_format_3_still_opens():
+    run = Path(__file__).with_name("format-3")
+    solution = envpg.load(run, clock())
+    assert (solution.idle, solution.cost_interval.trusted) == (("unused",), True)
+    actions = [
+        solution.policy([Clock.NOON + seconds], time=0, mask=[1, 1, free])
+        for seconds, free in ((-20, 0), (20, 0), (20, 1))
+    ]
+    assert actions == [0, 1, 2]
+    assert envpg.resume(run, clock()).cost == solution.cost == pytest.approx(0.5, abs=0.03)
 
 
 def test_a_run_of_format_2_still_opens():

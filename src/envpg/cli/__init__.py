@@ -5,8 +5,10 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
+from typing import Any
 
 import typer
 
@@ -24,12 +26,23 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(relay)
-app.command()(solve)
-app.command()(check)
-app.command()(resume)
-app.command()(report)
-app.command()(paper)
+
+
+def _abortable(command: Callable[..., int]) -> Callable[..., int]:
+    """Typer would end a command that Ctrl-C interrupts without a word."""
+
+    @wraps(command)
+    def run(**options: Any) -> int:
+        try:
+            return command(**options)
+        except KeyboardInterrupt:
+            raise typer.Abort from None
+
+    return run
+
+
+for _command in (relay, solve, check, resume, report, paper):
+    app.command()(_abortable(_command))
 
 
 def main(arguments: list[str] | None = None) -> int:

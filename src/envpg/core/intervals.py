@@ -22,7 +22,7 @@ MISSABLE = 5
 OUTLYING = 16
 
 CARRIED_BY_FEW = "a few of its {:,} episodes carry the mean"
-NONE_VARIED = "none of its {:,} episodes differed, although the simulator draws random numbers"
+NONE_VARIED = "the simulator's random numbers changed none of {:,} episodes, so a rare event may be unseen"
 DRIFT = "the cost per step was still changing at the end of its {:,} runs"
 MISSED = "training met rare, large values that its {:,} episodes did not"
 

@@ -39,11 +39,11 @@ def overflow_faults(problem: Problem, world: World) -> Iterator[Finding]:
 
 
 def rounding_faults(problem: Problem, world: World) -> tuple[list[Finding], int]:
-    """Numbers of a JAX simulator's state that change by too little for float32, and the steps taken."""
+    """Numbers of a JAX simulator that change by too little for float32, and the steps taken."""
     constants = [problem.space.low, problem.space.high]
     for snapshot in snapshots_in(world.engine):
         constants += [snapshot.numbers, *snapshot.data, *literals(snapshot.program.jaxpr)]
-    floats = (np.abs(array) for array in constants if jnp.issubdtype(jax.typeof(array).dtype, jnp.floating))
+    floats = (np.abs(array) for array in constants if _is_number(jax.typeof(array)))
     if not any(((array >= LARGE) & (array < UNBOUNDED)).any() for array in floats):
         return [], 0
     try:
@@ -57,7 +57,7 @@ def rounding_faults(problem: Problem, world: World) -> tuple[list[Finding], int]
     findings = [
         Finding(
             "fault",
-            f"A number of the state stays within {spread:.3g} of {size:.8g}, too close for float32",
+            f"A state or observation stays within {spread:.3g} of {size:.8g}, too close for float32",
             "Keep it as an offset from that value",
         )
         for size, spread in zip(sizes[is_lost][:1], spreads[is_lost], strict=False)
@@ -67,7 +67,7 @@ def rounding_faults(problem: Problem, world: World) -> tuple[list[Finding], int]
 
 @compiled
 def _random_states(world: World, unit: Any) -> Any:
-    """[state, number], of the state's floats under random actions."""
+    """[state, number], of states and observations under random actions."""
     everywhere, times, actions = jnp.ones(EPISODES, bool), jnp.zeros(EPISODES), world.senses.actions
 
     def advance(states: Any, key: Any) -> tuple[Any, Any]:
@@ -79,10 +79,18 @@ def _random_states(world: World, unit: Any) -> Any:
         states = world.step(
             everywhere, states, times, chosen, unit, jax.random.split(step_key, EPISODES)
         ).state
-        return states, [leaf for leaf in jax.tree.leaves(states) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+        seen = jax.tree.leaves(world.observe(states, times, unit).observation)
+        # An integer is exact in the state, but a network gets it as a float.
+        floats = [leaf for leaf in jax.tree.leaves(states) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+        return states, floats + list(filter(_is_number, seen))
 
     reset_key, key = jax.random.split(new_key(0))
     first = world.reset(everywhere, world.blank_states(EPISODES), unit, jax.random.split(reset_key, EPISODES))
     leaves = jax.lax.scan(advance, first, jax.random.split(key, LENGTH))[1]
     rows = EPISODES * LENGTH
     return jnp.column_stack([jnp.zeros(rows), *(jnp.reshape(leaf, (rows, -1)) for leaf in leaves)])
+
+
+def _is_number(array: Any) -> bool:
+    """Unsigned ones are the stuff of random keys."""
+    return jnp.issubdtype(array.dtype, jnp.floating) or jnp.issubdtype(array.dtype, jnp.signedinteger)

@@ -7,13 +7,11 @@ import numpy as np
 
 from envpg.errors import InputError, SettingError
 from envpg.relay.frame import WIDEST_RADIUS, arcs
-from envpg.relay.users import GRID_OFFSET, Users, could_be_degrees
+from envpg.relay.users import FAR, GRID_OFFSET, Users, could_be_degrees
 
 if TYPE_CHECKING:
     from envpg.relay.site import Site
 
-# A base this many times as far from every user as they are spread is probably a slip.
-FAR = 10
 # A length of this many diagonals of the site makes no sense there. Past the second figure it stands for
 # "no limit" in km too.
 DISPROPORTION, ROUND_THE_EARTH = 2, 40_000

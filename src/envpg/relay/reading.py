@@ -9,7 +9,7 @@ import numpy as np
 
 from envpg.relay import geojson, users
 from envpg.relay.columns import Columns
-from envpg.relay.users import Users, failed_geocode, off_the_globe, too_many_users
+from envpg.relay.users import Users, off_the_globe, stray_user, too_many_users
 from envpg.sheets.cells import SEPARATORS, TableError
 from envpg.sheets.rows import MAX_HEADER_LINE, Sheet, opened, read_sheet, refuse_unlabelled_total
 
@@ -61,7 +61,7 @@ def _checked(sheet: Sheet, unit: str) -> Users:
     positions = np.column_stack([sheet.numbers[role] for role in (("lat", "lon") if geographic else "xy")])
     if geographic and (off := off_the_globe(positions)):
         raise fault(off[1] + (". GeoJSON puts the longitude first" if unit == "feature" else ""), off[0])
-    if stray := failed_geocode(positions, geographic):
+    if stray := stray_user(positions, geographic):
         raise fault(stray[1], stray[0])
     for row in np.flatnonzero(weights < 0)[:1]:
         raise fault(f"weight {weights[row]:.15g} is negative: make it zero or more", row)

@@ -13,6 +13,8 @@ MAX_USERS = 2_000_000
 OPEN_SEA = 3.0
 # In metres on a national grid, real places are farther than this from the origin.
 GRID_OFFSET = 10_000.0
+# A place this many times as far from every user as they are spread is probably a mistake.
+FAR = 10
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Users:
             raise InputError("positions must be one or more rows of two finite numbers")
         if len(positions) > MAX_USERS:
             raise InputError(too_many_users())
-        if geographic and (fault := off_the_globe(positions) or failed_geocode(positions, True)):
+        if geographic and (fault := off_the_globe(positions) or stray_user(positions, True)):
             raise InputError(f"user {fault[0] + 1}: {fault[1]}")
         weights = np.ones(len(positions)) if weights is None else np.array(weights, dtype=float)
         if weights.shape != positions.shape[:1] or not (weights.min() >= 0 and 0 < weights.max() < np.inf):
@@ -77,8 +79,12 @@ def could_be_degrees(points: NDArray[np.float64]) -> bool:
     return bool(sizes[0] <= 90 and sizes[1] <= 360 and (points % 1).any())
 
 
-def failed_geocode(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
-    """The first row at 0,0, if all the others are too far from there for it to be one of them."""
+def stray_user(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
+    """The first row that lies far from the others because of a mistake, and that mistake."""
+    return _failed_geocode(positions, geographic) or _lone_slip(positions, geographic)
+
+
+def _failed_geocode(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
     is_zero = ~positions.any(axis=1)
     if not is_zero.any() or len(positions) == 1:
         return None
@@ -90,9 +96,43 @@ def failed_geocode(positions: NDArray[np.float64], geographic: bool) -> tuple[in
     elif len(others) < 3:
         is_stray = False
     else:
-        is_stray = gap > max(GRID_OFFSET, 2 * spread) or (could_be_degrees(others) and gap > 10 * spread > 0)
+        is_stray = gap > max(GRID_OFFSET, 2 * spread) or (could_be_degrees(others) and gap > FAR * spread > 0)
     what = (
         "0,0 is far from all other users, and is how a failed geocode or an empty cell is often written: "
         "correct it or delete it. If someone is really there, write 0.000001,0"
     )
     return (int(is_zero.argmax()), what) if is_stray else None
+
+
+def _lone_slip(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
+    """One far-off row that has a 0, or would lie among the others if it were swapped or had another sign."""
+    if len(positions) < 4:
+        return None
+    row = int(abs(positions - positions.mean(axis=0)).max(axis=1).argmax())
+    place, (low, high) = (
+        positions[row],
+        (end(np.delete(positions, row, axis=0), axis=0) for end in (np.min, np.max)),
+    )
+    spread, gaps = (high - low).max(), abs(place - place.clip(low, high))
+    # Across the 180th meridian, a neighbour has the other sign. On a small grid, any place may be meant.
+    if (
+        not max(FAR / 2 * spread, 1 if geographic else GRID_OFFSET / FAR)
+        < gaps.max()
+        < (300 if geographic else np.inf)
+    ):
+        return None
+    slips = {
+        "its coordinates are probably swapped": [place[::-1]],
+        "it has probably lost a sign": place * [[1, -1], [-1, 1]],
+    }
+    causes = [
+        cause
+        for cause, places in slips.items()
+        if (abs(places - (low + high) / 2) < spread).all(axis=1).any()
+    ]
+    causes += ["its 0 probably stands for a missing value"] * bool(place[gaps.argmax()] == 0)
+    return (
+        (row, f"{place[0]:.10g},{place[1]:.10g} is far from all other users, and {causes[0]}")
+        if causes
+        else None
+    )

@@ -65,7 +65,8 @@ class Solution:
             name: each.interval for name, each in self.constraints.items()
         }
         found = [
-            f"The interval of {name} cannot be trusted: {interval.warning}. Evaluate with many more steps"
+            f"The interval of {name} cannot be trusted: {interval.warning}. "
+            "If rare or large costs are possible, evaluate with many more steps"
             for name, interval in intervals.items()
             if not interval.trusted
         ]
