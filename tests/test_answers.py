@@ -83,9 +83,9 @@ def test_an_environments_idle_number_is_named_and_every_step_is_counted():
 
     simulator = envpg.GymSimulator(lambda: Counted(gym.make("Pendulum-v1")), envpg.gym.set_classic)
     design = {"l": envpg.Real(0.5, 1.5), "max_speed": envpg.Real(80, 90)}
-    solution = envpg.solve(envpg.Problem(design, simulator, envpg.FiniteHorizon(20)), steps=30_000)
+    solution = envpg.solve(envpg.Problem(design, simulator, envpg.FiniteHorizon(200)), steps=20_000)
     assert solution.idle == ("max_speed",)
-    assert len(steps) == solution.simulator_steps <= 30_000
+    assert len(steps) == solution.simulator_steps <= 20_000
 
 
 def shifted(problem, constant):
