@@ -85,7 +85,7 @@ def stray_user(positions: NDArray[np.float64], geographic: bool) -> tuple[int, s
 
 
 def _failed_geocode(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
-    is_zero = ~positions.any(axis=1)
+    is_zero = (positions[:, 0] == 0) & (positions[:, 1] == 0)
     if not is_zero.any() or len(positions) == 1:
         return None
     others = positions[~is_zero]
@@ -108,11 +108,10 @@ def _lone_slip(positions: NDArray[np.float64], geographic: bool) -> tuple[int, s
     """One far-off row that has a 0, or would lie among the others if it were swapped or had another sign."""
     if len(positions) < 4:
         return None
-    row = int(abs(positions - positions.mean(axis=0)).max(axis=1).argmax())
-    place, (low, high) = (
-        positions[row],
-        (end(np.delete(positions, row, axis=0), axis=0) for end in (np.min, np.max)),
-    )
+    columns = np.ascontiguousarray(positions.T)  # NumPy reduces along them many times as fast.
+    row = int(np.maximum(*abs(columns - columns.mean(axis=1, keepdims=True))).argmax())
+    others = np.delete(columns, row, axis=1)
+    place, low, high = positions[row], others.min(axis=1), others.max(axis=1)
     spread, gaps = (high - low).max(), abs(place - place.clip(low, high))
     # Across the 180th meridian, a neighbour has the other sign. On a small grid, any place may be meant.
     if (
