@@ -182,3 +182,20 @@ def test_hysteresis_is_memory_and_a_log_is_not():
         steps=20_000,
     )
     assert (found.cost, set(log)) == (pytest.approx(0.5, abs=1e-3), {np.dtype("f4")})
+
+
+@pytest.mark.parametrize("held_in", ["closure", "keyword default"])
+def test_a_function_with_keyword_only_defaults_may_have_memory(held_in):
+    state = {"on": False}
+
+    def with_setting(seen, *, low=4):
+        state["on"] = bool(seen[0] < low or (state["on"] and seen[0] < 50))
+        return state["on"]
+
+    def with_state(seen, *, state=state):
+        state["on"] = bool(seen[0] < 4 or (state["on"] and seen[0] < 50))
+        return state["on"]
+
+    endless = envpg.Problem({"z": envpg.Real(0, 1)}, problem(Room).dynamics, envpg.AverageCost())
+    with pytest.raises(envpg.InputError, match="has memory"):
+        envpg.evaluate(endless, {"z": 1}, with_setting if held_in == "closure" else with_state, steps=20_000)

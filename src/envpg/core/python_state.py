@@ -37,6 +37,7 @@ def variables(function: Any) -> dict[Any, Any]:
         (key, name): value for key, module in modules.items() for name, value in module.copy().items()
     }
     found |= attributes(owner) | {"defaults": getattr(function, "__defaults__", None)}
+    found |= getattr(function, "__kwdefaults__", None) or {}
     for number, cell in enumerate(getattr(function, "__closure__", None) or ()):
         with suppress(ValueError):  # It is still empty.
             found[f"closure {number}"] = cell.cell_contents

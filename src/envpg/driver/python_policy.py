@@ -73,9 +73,11 @@ def _has_memory(policy: Any, senses: Senses, space: Space) -> bool:
     Copies are tried, so that the user's own is left as it was.
     """
     if isinstance(policy, FunctionType):  # One that can be imported would be pickled by its name.
+        keyword_defaults = policy.__kwdefaults__
         policy = FunctionType(
             policy.__code__, policy.__globals__, None, policy.__defaults__, policy.__closure__
         )
+        policy.__kwdefaults__ = keyword_defaults
     observations = _observations(space)
     time = [0] * bool(senses.horizon and with_time(policy))
 
