@@ -62,7 +62,7 @@ def test_a_constrained_policy_equals_the_linear_program(objective, states, bound
         multipliers, rel=2e-3, abs=1e-9
     )
     assert solution.constraints["wear"].value == pytest.approx(bounds["wear"], rel=1e-6)
-    assert (solution.policy.chances.max(axis=-1) < 0.999).any()
+    assert (solution.policy.probabilities.max(axis=-1) < 0.999).any()
     assert envpg.evaluate(problem, {}, solution).cost == pytest.approx(solution.cost)
 
 

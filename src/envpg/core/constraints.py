@@ -19,15 +19,22 @@ from envpg.core.space import Design, DesignSpace
 from envpg.errors import InputError, suggestion
 
 # A constraint is met if it is passed by no more than this share of its bound, which is rounding.
-ALLOWED_EXCESS = 1e-9
+ALLOWED_VIOLATION = 1e-9
 
 
 @dataclass(frozen=True)
 class Constraint:
     """`quantity` must be `at_most` or `at_least` a number.
 
-    It is a function of the design that JAX can differentiate, and may return an array to bound each
-    entry. Or it is the name of an auxiliary cost, which is totalled as the objective totals the cost.
+    Args:
+        quantity: A function of the design that JAX can differentiate, which may return an array to bound
+            each entry. Or the name of an auxiliary cost, which is totalled as the objective totals the cost.
+        at_most: The upper bound.
+        at_least: The lower bound. Give one of the two.
+
+    Example:
+        >>> budget = envpg.Constraint(lambda design: 30 * design["crew"], at_most=60)
+        >>> uptime = envpg.Constraint("down", at_most=0.1)
     """
 
     quantity: Callable[[Design], ArrayLike] | str
@@ -80,19 +87,19 @@ class ConstraintResult(NamedTuple):
         return words if self.multiplier is None else f"{words}, multiplier {np.sum(self.multiplier):.4g}"
 
 
-class Limits(eqx.Module):
-    """A problem's constraints as one vector of excesses, each at most 0 where it is met.
+class Constraints(eqx.Module):
+    """A problem's constraints as one vector of violations, each at most 0 where it is met.
 
-    An excess is a share of its bound. Those of expected costs come first, and then those of the design.
+    A violation is a share of its bound. Those of expected costs come first, and then those of the design.
     """
 
     auxiliary: tuple[str, ...] = eqx.field(static=True)
     functions: tuple[Snapshot, ...]
     bounds: Any
-    factors: Any  # from a quantity's units to an excess; negative for `at_least`
+    factors: Any  # from a quantity's units to a violation; negative for `at_least`
 
     @staticmethod
-    def of(constraints: Mapping[str, Constraint], examples: Sequence[Design]) -> "Limits":
+    def of(constraints: Mapping[str, Constraint], examples: Sequence[Design]) -> "Constraints":
         """Where a bound is 0, the size of its quantity at the `examples` stands in for it."""
         auxiliary, functions, bounds, factors = [], [], [], []
         for name, constraint in _ordered(constraints):
@@ -112,7 +119,9 @@ class Limits(eqx.Module):
                     scale = np.nan_to_num(sizes, posinf=0).max(initial=0)
             bounds += [constraint.bound] * size
             factors += [(1 if constraint.at_least is None else -1) / (scale or 1)] * size
-        return Limits(tuple(auxiliary), tuple(functions), np.array(bounds, float), np.array(factors, float))
+        return Constraints(
+            tuple(auxiliary), tuple(functions), np.array(bounds, float), np.array(factors, float)
+        )
 
     @property
     def expected(self) -> int:
@@ -122,36 +131,39 @@ class Limits(eqx.Module):
     def size(self) -> int:
         return self.bounds.size
 
-    def expected_excess(self, totals: Any) -> Any:
+    def expected_violation(self, totals: Any) -> Any:
         return (totals - self.bounds[: self.expected]) * self.factors[: self.expected]
+
+    def cost_rates(self, multipliers: Any) -> Any:
+        """What a unit of each bounded auxiliary cost adds to the Lagrangian."""
+        return multipliers[: self.expected] * self.factors[: self.expected]
 
     def design_values(self, space: DesignSpace, numbers: Any) -> Array:
         design = space.decode(numbers)
         return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(function(design)) for function in self.functions)])
 
-    def design_excess(self, space: DesignSpace, numbers: Any) -> Array:
+    def design_violation(self, space: DesignSpace, numbers: Any) -> Array:
         values = self.design_values(space, numbers)
         return (values - self.bounds[self.expected :]) * self.factors[self.expected :]
 
-    def design_slopes(self, space: DesignSpace, numbers: Any) -> Array:
-        """[excess, number] in the unit cube, and 0 for a number that no gradient may move."""
-        slopes = jax.jacfwd(self.design_excess, argnums=1)(space, numbers)
-        return jnp.nan_to_num(slopes) * space.scale * space.smooth
+    def design_jacobian(self, space: DesignSpace, numbers: Any) -> Array:
+        """[violation, number] in the unit cube, and 0 for a number that no gradient may move."""
+        jacobian = jax.jacfwd(self.design_violation, argnums=1)(space, numbers)
+        return jnp.nan_to_num(jacobian) * space.scale * space.smooth
 
     def results(
         self,
         constraints: Mapping[str, Constraint],
         values: Floats,
         sampled: Sequence[Interval],
-        prices: Floats | None,
+        multipliers: Floats | None,
     ) -> dict[str, ConstraintResult]:
-        """Each constraint by name. `sampled` are of the expected costs, and `prices` of the excesses."""
+        """Each constraint by name. `sampled` are the intervals of the expected costs."""
         shapes = [()] * self.expected + [function.results.shape for function in self.functions]
-        met = (values - self.bounds) * self.factors <= ALLOWED_EXCESS
+        met = (values - self.bounds) * self.factors <= ALLOWED_VIOLATION
         found = {}
         begin = 0
-        multipliers = abs(self.factors) * (0 if prices is None else prices)
-        table = np.array([values, multipliers])
+        table = np.array([values, abs(self.factors) * (0 if multipliers is None else multipliers)])
         for (name, constraint), shape in zip(_ordered(constraints), shapes, strict=True):
             part = np.s_[begin : (begin := begin + math.prod(shape))]
             value, multiplier = (row[part].reshape(shape) if shape else row[part].item() for row in table)
@@ -161,7 +173,7 @@ class Limits(eqx.Module):
                 None if constraint.at_most is None else float(constraint.at_most),
                 None if constraint.at_least is None else float(constraint.at_least),
                 bool(met[part].all()),
-                None if prices is None else multiplier,
+                None if multipliers is None else multiplier,
             )
         return {name: found[name] for name in constraints}
 

@@ -46,17 +46,17 @@ class TablePolicy(Policy):
 
 
 class RandomTablePolicy(Policy):
-    """The chance of each action in each state or, with a further first axis, at each time and state."""
+    """The probability of each action in each state or, with a further first axis, at each time and state."""
 
-    chances: np.ndarray
+    probabilities: np.ndarray
 
     @property
     def table(self) -> np.ndarray:
-        return self.chances
+        return self.probabilities
 
     @property
     def timed(self) -> bool:
-        return self.chances.ndim == 3
+        return self.probabilities.ndim == 3
 
     def __call__(self, observation: Any, *, time: int | None = None, key: Key | None = None) -> Any:
         totals = _looked_up(self, observation, time).cumsum(axis=-1)
@@ -70,12 +70,12 @@ class RandomTablePolicy(Policy):
 Table = TablePolicy | RandomTablePolicy
 
 
-def table_policy(chances: np.ndarray, negligible: float = 0.0) -> Table:
+def table_policy(probabilities: np.ndarray, negligible: float = 0.0) -> Table:
     """The policy with these probabilities. It needs no key if all but one action are negligible."""
-    if (chances.sum(axis=-1) - chances.max(axis=-1) <= negligible).all():
-        return TablePolicy(chances.argmax(axis=-1), timed=chances.ndim == 3)
-    nowhere = ~chances.any(axis=-1, keepdims=True)  # In terminal states.
-    return RandomTablePolicy(chances + nowhere * (np.arange(chances.shape[-1]) == 0))
+    if (probabilities.sum(axis=-1) - probabilities.max(axis=-1) <= negligible).all():
+        return TablePolicy(probabilities.argmax(axis=-1), timed=probabilities.ndim == 3)
+    nowhere = ~probabilities.any(axis=-1, keepdims=True)  # In terminal states.
+    return RandomTablePolicy(probabilities + nowhere * (np.arange(probabilities.shape[-1]) == 0))
 
 
 def with_time(function: Callable[..., Any]) -> Callable[..., Any] | None:

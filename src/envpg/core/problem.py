@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from envpg.core.constraints import Constraint, Limits
+from envpg.core.constraints import Constraint, Constraints
+from envpg.core.controller import Controller
 from envpg.core.external import ExternalSimulator
 from envpg.core.model import Model
 from envpg.core.objectives import Objective
@@ -26,7 +29,24 @@ MAX_TEXT_COMBINATIONS = 64
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Minimise `objective` under `dynamics`, plus a one-off `build_cost`, over designs and policies."""
+    """Minimise `objective` under `dynamics`, plus a one-off `build_cost`, over designs and policies.
+
+    Args:
+        design: Each parameter by name, such as `envpg.Real(low, high)`.
+        dynamics: A `TabularModel` or `Model`, a `Simulator`, or a `GymSimulator`.
+        objective: `Discounted`, `UntilTerminal`, `FiniteHorizon` or `AverageCost`.
+        build_cost: A function of the design that JAX can differentiate.
+        constraints: Each `Constraint` by name.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> problem = envpg.Problem(
+        ...     design={"l": envpg.Real(0.5, 1.5)},
+        ...     dynamics=envpg.GymSimulator(lambda: gym.make("Pendulum-v1"), envpg.gym.set_classic),
+        ...     objective=envpg.FiniteHorizon(200),
+        ...     build_cost=lambda design: 25 / design["l"] ** 2,
+        ... )
+    """
 
     design: Mapping[str, Real]
     dynamics: Model | Simulator | ExternalSimulator
@@ -69,6 +89,36 @@ class Problem:
                 f"Choices of text allow {MAX_TEXT_COMBINATIONS} combinations, got {math.prod(texts):,}: "
                 "number the options, and look up their properties in arrays"
             )
+
+    @property
+    def controller(self) -> Controller | None:
+        return None
+
+    @property
+    def plant_design(self) -> Mapping[str, Real]:
+        """The parameters that the dynamics get: all but a controller's."""
+        own = self.controller.parameters if self.controller else {}
+        return {name: kind for name, kind in self.design.items() if name not in own}
+
+    def with_controller(self, controller: Controller | None) -> "Problem":
+        """This problem with the controller's parameters added to its design."""
+        if controller is None:
+            return self
+        if not isinstance(controller, Controller):
+            raise InputError(f"controller must be envpg.Controller(rule, parameters), got {controller!r}")
+        for name in controller.parameters.keys() & self.design.keys():
+            raise InputError(f"The problem and the controller both have a parameter {name!r}: rename one")
+
+        def of_plant(function: Any) -> Any:
+            return eqx.Partial(_of_plant, tuple(self.design), function) if callable(function) else function
+
+        constraints = {
+            name: replace(each, quantity=of_plant(each.quantity)) for name, each in self.constraints.items()
+        }
+        design = {**self.design, **controller.parameters}
+        return _Controlled(
+            design, self.dynamics, self.objective, of_plant(self.build_cost), constraints, controller
+        )
 
     @property
     def space(self) -> DesignSpace:
@@ -126,15 +176,24 @@ class Problem:
             raise InputError("build_cost must return one number: sum its parts")
         return snapshot
 
-    def prepared_limits(self, design: Design) -> Limits:
+    def prepared_constraints(self, design: Design) -> Constraints:
         if not self.constraints:
-            return _NO_LIMITS
+            return _NO_CONSTRAINTS
         rng = np.random.default_rng(0)
         others = [self.space.from_unit(rng.random(self.space.size) * self.space.extent) for _ in range(3)]
-        return Limits.of(self.constraints, [design, *others])
+        return Constraints.of(self.constraints, [design, *others])
 
 
-_NO_LIMITS = Limits.of({}, [])
+@dataclass(frozen=True, eq=False)
+class _Controlled(Problem):
+    controller: Controller | None = None
+
+
+def _of_plant(names: tuple[str, ...], function: Callable[[Design], Any], design: Design) -> Any:
+    return function({name: design[name] for name in names})
+
+
+_NO_CONSTRAINTS = Constraints.of({}, [])
 
 
 def _free(design: Design) -> Array:

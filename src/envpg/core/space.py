@@ -82,7 +82,7 @@ class DesignSpace:
     def from_unit(self, unit: Array | Floats) -> Design:
         return self.decode(self.numbers(unit))
 
-    def value_and_slopes(self, function: Callable[[Design], Any], numbers: Any) -> tuple[Array, Array]:
+    def value_and_grad(self, function: Callable[[Design], Any], numbers: Any) -> tuple[Array, Array]:
         """Of a function of the design, such as the build cost."""
         return jax.value_and_grad(lambda numbers: 1.0 * function(self.decode(numbers)))(numbers)
 

@@ -66,7 +66,9 @@ class _Arrays(NamedTuple):
         """Where each kind of fault lies: [state, action]."""
         size = len(self.start)
         grades = self.given.worst(
-            lambda to, chance: jnp.where(chance >= -SUM_TOLERANCE, (to < 0) | (to >= size), jnp.int8(2))
+            lambda to, probability: jnp.where(
+                probability >= -SUM_TOLERANCE, (to < 0) | (to >= size), jnp.int8(2)
+            )
         )
         faults = {
             "has a negative or NaN probability": grades == 2,
@@ -136,12 +138,12 @@ class TabularModel(Model):
         faults, sums, has_action, bad_start, bad_flags = jax.device_get(_findings(self, design))
         if bad_flags:
             raise InputError(
-                "terminal and valid must hold True or False: for a chance of ending, add a terminal state"
+                "terminal and valid must hold True or False: for a probability of ending, add a terminal state"
             )
         for fault, where in faults.items():
             for state, action in np.argwhere(where)[:1]:
-                chances = f": they sum to {sums[state, action]:.6g}" * ("sum" in fault)
-                raise InputError(f"state {state}, action {action} {fault}{chances}")
+                probabilities = f": they sum to {sums[state, action]:.6g}" * ("sum" in fault)
+                raise InputError(f"state {state}, action {action} {fault}{probabilities}")
         for state in np.flatnonzero(~has_action)[:1]:
             raise InputError(f"state {state} has no valid action: allow one, or mark the state terminal")
         if bad_start:
@@ -170,13 +172,13 @@ class TabularSimulator(eqx.Module, Simulator):
     def step(self, state: Array, action: Array, design: Design, key: PRNGKeyArray) -> Step:
         tables = self.model.at(design)
         successors = tables.successors[state, action]
-        chances = tables.probabilities[state, action]
+        probabilities = tables.probabilities[state, action]
         if (spill := tables.spill) is not None:
             own = (spill.states == state) & (spill.actions == action)
             successors = jnp.append(successors, spill.successors)
-            chances = jnp.append(chances, jnp.where(own, spill.probabilities, 0.0))
+            probabilities = jnp.append(probabilities, jnp.where(own, spill.probabilities, 0.0))
         # An episode may begin in a terminal state, whose row means nothing.
-        over, outcome = tables.terminal[state], draw(key, chances)
+        over, outcome = tables.terminal[state], draw(key, probabilities)
         successor = jnp.where(over, state, successors[outcome]).astype(jnp.int32)
         cost, auxiliary_costs = jax.tree.map(
             lambda costs: jnp.where(over, 0.0, costs[(state, action, outcome)[: costs.ndim]]),

@@ -69,11 +69,11 @@ class Transitions(NamedTuple):
         return Rows(successors, probabilities, columns, spill)
 
     def edges(self, shares: Array) -> tuple[Array, Array, Array]:
-        """Every outcome's row (state times actions plus action), successor and chance times `shares`."""
+        """Every outcome's row (state times actions plus action), successor and probability times `shares`."""
         weights = self.weights * shares
         rows = jnp.arange(shares.size).reshape(shares.shape)
-        chances = _cleaned(self.probabilities, weights) * weights[..., None]
-        parts = [(jnp.broadcast_to(rows[..., None], chances.shape), self.successors, chances)]
+        probabilities = _cleaned(self.probabilities, weights) * weights[..., None]
+        parts = [(jnp.broadcast_to(rows[..., None], probabilities.shape), self.successors, probabilities)]
         if (spill := self.spill) is not None:
             parts.append((rows[spill[:2]], spill.successors, spill.probabilities * weights[spill[:2]]))
         sources, successors, shares = (
@@ -84,8 +84,8 @@ class Transitions(NamedTuple):
     def _total(self, per_outcome: Any, spilled: Any) -> Array:
         total = _means(self.probabilities, per_outcome, self.weights > 0)
         if (spill := self.spill) is not None:
-            chances = jnp.where(self.weights[spill[:2]] > 0, spill.probabilities, 0.0)
-            total = total.at[spill[:2]].add(chances * spilled)
+            probabilities = jnp.where(self.weights[spill[:2]] > 0, spill.probabilities, 0.0)
+            total = total.at[spill[:2]].add(probabilities * spilled)
         return total * self.weights
 
 
@@ -107,8 +107,10 @@ class Rows(NamedTuple):
     def inflow(self, visits: Array) -> Array:
         """Pᵀ d."""
         total = jnp.zeros_like(visits)
-        for to, chances in self.columns:
-            total = total.at[to].add(chances * visits, mode="promise_in_bounds", wrap_negative_indices=False)
+        for to, probabilities in self.columns:
+            total = total.at[to].add(
+                probabilities * visits, mode="promise_in_bounds", wrap_negative_indices=False
+            )
         if (spill := self.spill) is not None:
             total = total.at[spill.successors].add(spill.probabilities * visits[spill.states])
         return total

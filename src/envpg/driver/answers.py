@@ -18,10 +18,10 @@ from envpg.learn.host_engine import HostEngine
 from envpg.learn.idle import idle_numbers
 from envpg.learn.policies import NetworkPolicy
 from envpg.learn.world import World
-from envpg.search.race import Runner
+from envpg.search.halving import Candidate
 from envpg.search.region import Region
 
-PolicyOf = Callable[[Runner], Policy]
+PolicyOf = Callable[[Candidate], Policy]
 
 # The most that looking for idle numbers may take of the steps that were kept for the final cost.
 IDLE_SHARE = 1 / 3
@@ -34,25 +34,27 @@ class Answer(NamedTuple):
 
 
 def searched_answer(
-    problem: Problem, region: Region, search: ExactSearch, runner: Runner, _: int, brief: bool
+    problem: Problem, region: Region, search: ExactSearch, candidate: Candidate, _: int, brief: bool
 ) -> Answer:
-    policy, assessment = search.answer(runner)
+    policy, assessment = search.answer(candidate)
     measure = Measure.of(assessment)
-    if problem.expected_constraints and not runner.feasible:  # Beside such prices the cost loses its digits.
-        measure = exact_cost(problem, problem.space.numbers(runner.unit), policy)
-    suspects = [] if brief else _without_slope(problem, region, runner.unit, assessment.gradient)
-    return Answer(policy, measure, search.idle_numbers(runner.unit, suspects, runner.state))
+    if (
+        problem.expected_constraints and not candidate.feasible
+    ):  # Beside such multipliers the cost loses its digits.
+        measure = exact_cost(problem, problem.space.numbers(candidate.unit), policy)
+    suspects = [] if brief else _without_slope(problem, region, candidate.unit, assessment.gradient)
+    return Answer(policy, measure, search.idle_numbers(candidate.unit, suspects, candidate.state))
 
 
 def exact_answer(
-    problem: Problem, region: Region, policy_of: PolicyOf, runner: Runner, _: int, brief: bool
+    problem: Problem, region: Region, policy_of: PolicyOf, candidate: Candidate, _: int, brief: bool
 ) -> Answer:
-    policy = policy_of(runner)
-    measure = exact_cost(problem, problem.space.numbers(runner.unit), policy, runner.prices)
+    policy = policy_of(candidate)
+    measure = exact_cost(problem, problem.space.numbers(candidate.unit), policy, candidate.multipliers)
     assert measure.gradient is not None
-    suspects = [] if brief else _without_slope(problem, region, runner.unit, measure.gradient)
+    suspects = [] if brief else _without_slope(problem, region, candidate.unit, measure.gradient)
     return Answer(
-        policy, measure, suspects and ExactSearch(Exact(), problem).idle_numbers(runner.unit, suspects)
+        policy, measure, suspects and ExactSearch(Exact(), problem).idle_numbers(candidate.unit, suspects)
     )
 
 
@@ -63,11 +65,11 @@ def sampled_answer(
     policy_of: PolicyOf,
     steps: int,
     seed: int,
-    runner: Runner,
+    candidate: Candidate,
     steps_so_far: int,
     brief: bool,
 ) -> Answer:
-    policy, unit = policy_of(runner), runner.unit
+    policy, unit = policy_of(candidate), candidate.unit
     steps = brief_steps(world, steps) if brief else steps
     width = batch_size(world, steps, ASSUMED_LENGTH)
     idle, suspects = _unread_and_unknown(problem, world)
@@ -75,7 +77,7 @@ def sampled_answer(
     if suspects and not brief:
         more, used = idle_numbers(world, unit, suspects, policy, width, int(IDLE_SHARE * steps), seed + 1)
         idle = sorted(idle + more)
-    counts = runner.state.step_counts
+    counts = candidate.state.step_counts
     measure = sampled_cost(
         world,
         region,

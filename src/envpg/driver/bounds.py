@@ -3,7 +3,7 @@
 import numpy as np
 
 from envpg.core.parameters import Floats
-from envpg.search.race import Runner
+from envpg.search.halving import Candidate
 from envpg.search.region import Region
 
 # How near a bound a number must be, as a share of its range. A learner never quite rests.
@@ -13,7 +13,7 @@ NEGLIGIBLE = 1e-9
 
 
 def holding_bounds(
-    region: Region, best: Runner, exact_gradient: Floats | None, idle: list[int]
+    region: Region, best: Candidate, exact_gradient: Floats | None, idle: list[int]
 ) -> dict[str, str]:
     """For each number at a bound towards which the cost falls: "low" or "high". A Choice has no bounds."""
     space, unit = region.space, best.unit
@@ -22,7 +22,7 @@ def holding_bounds(
     slopes = np.where(
         is_idle, build_slopes, best.gradient if sampled or exact_gradient is None else exact_gradient
     )
-    slopes = slopes * space.scale + region.constraint_slopes(unit, best.prices)
+    slopes = slopes * space.scale + region.constraint_gradient(unit, best.multipliers)
     least = NEGLIGIBLE * abs(np.nan_to_num(best.cost - build_cost, posinf=0))
     if sampled:
         least = best.gradient_error * space.scale * ~is_idle

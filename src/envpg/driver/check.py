@@ -43,7 +43,7 @@ def check(problem: Problem, *, steps: int = 300_000, seed: int = 0) -> Check:
             with jax.enable_x64(True):
                 known = KnownProblem.of(problem)
                 selected(
-                    known.limits.auxiliary,
+                    known.constraints.auxiliary,
                     jax.eval_shape(known.model.auxiliary_costs, problem.example_design()),
                 )
             return found
@@ -51,7 +51,7 @@ def check(problem: Problem, *, steps: int = 300_000, seed: int = 0) -> Check:
         found = found.including(*gradient_faults(problem, world, Region(problem)))
         if problem.build_cost is None:
             fix = "If the best design then sits on a bound, give the Problem a build_cost"
-            found = found.including(Finding("note", "Nothing but the simulator prices the design", fix))
+            found = found.including(Finding("note", "Nothing but the simulator multipliers the design", fix))
         if steps and found.ok and found.perturb == "step" and problem.space.smooth.any():
             unit = problem.space.to_unit(problem.example)
             by_step, by_episode, used = _both_gradients(world, unit, steps - found.simulator_steps, seed)
@@ -66,11 +66,11 @@ def _both_gradients(
     world: World, unit: np.ndarray, steps: int, seed: int
 ) -> tuple[SampledGradient, SampledGradient, int]:
     recipe = Learn().recipe(world, "step", steps // 2)
-    with learning(world, recipe, heats=[]) as learner:
+    with learning(world, recipe, rounds=[]) as learner:
         state, used = trained(learner, unit, steps // 2, seed)
         by_step = sample_gradient(learner, state, SPREAD, steps // 4, seed)
     paired = recipe._replace(perturb="episode", shape=recipe.shape._replace(mirrored=False))
-    with learning(world, paired, heats=[]) as learner:
+    with learning(world, paired, rounds=[]) as learner:
         by_episode = sample_gradient(learner, state, SPREAD, steps // 4, seed)
     return by_step, by_episode, used + by_step.steps + by_episode.steps
 

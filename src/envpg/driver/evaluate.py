@@ -83,10 +83,10 @@ def evaluate(
     return sampled._replace(steps=sampled.steps + spent).evaluation(problem, numbers)
 
 
-def exact_cost(problem: Problem, numbers: Floats, policy: Any, prices: Floats | None = None) -> Measure:
+def exact_cost(problem: Problem, numbers: Floats, policy: Any, multipliers: Floats | None = None) -> Measure:
     if isinstance(policy, NetworkPolicy):
         policy = tabulated(policy)
-    return Measure.of(assess(problem, numbers, policy, prices))
+    return Measure.of(assess(problem, numbers, policy, multipliers))
 
 
 def value_and_grad(
@@ -125,7 +125,7 @@ def _sampled_value_and_grad(problem: Problem, numbers: Floats, steps: int, seed:
     world, check = sound_world(problem)
     kept = evaluation_steps(world, steps)
     half = (steps - kept - check.simulator_steps) // 2
-    with learning(world, Learn().recipe(world, "episode", half), heats=[]) as learner:
+    with learning(world, Learn().recipe(world, "episode", half), rounds=[]) as learner:
         state, training_steps = trained(learner, unit, half, seed)
         slope = sample_gradient(learner, state, GRADIENT_SPREAD, half, seed)
     value = sampled_cost(

@@ -40,7 +40,7 @@ class Identity:
             dynamics: tuple = engine, senses.hooks, repr((senses.leaves, senses.actions, probed))
         else:
             dynamics = self.prepared.model, self.prepared.code
-        parts = dynamics, self.prepared.build_cost, self.prepared.limits, problem.example
+        parts = dynamics, self.prepared.build_cost, self.prepared.constraints, problem.example
         self.statement, self.program = statement_of(problem), fingerprint(parts)
         self.compiler = f"{SCHEME}, JAX {version('jax')}"
         self.has_callback = has_callback(parts)

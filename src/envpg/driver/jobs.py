@@ -25,7 +25,7 @@ from envpg.learn.settings import PAPER, Learn
 from envpg.limits import MIN_STEPS, check_whole
 from envpg.runs.result import plain
 from envpg.search.annealing import Annealing, Knobs
-from envpg.search.race import LocalMethod, Runner
+from envpg.search.halving import Candidate, LocalMethod
 from envpg.search.region import Region
 
 Settings = Exact | Learn | Oracle
@@ -67,8 +67,8 @@ class Job(NamedTuple):
     local: LocalMethod
     region: Region
     identity: Identity
-    # A runner's answer, given the steps so far and whether to be brief.
-    answer: Callable[[Runner, int, bool], Answer]
+    # A candidate's answer, given the steps so far and whether to be brief.
+    answer: Callable[[Candidate, int, bool], Answer]
     method_code: Any = None  # what else of the problem the method runs, such as a model's simulator
     steps_so_far: int = 0
 
@@ -126,8 +126,8 @@ def job_for(brief: Brief) -> Iterator[Job]:
         world, check = sound_world(problem)
         check.including(*gradient_faults(problem, world, region)).refuse_faults()
         kept = 0 if has_exact_answers(problem) else evaluation_steps(world, steps)
-        recipe, heats = settings.plan(problem, world, check.perturb, steps - kept - check.simulator_steps)
-        with learning(world, recipe, heats, check.simulator_steps, region) as learner:
+        recipe, rounds = settings.plan(problem, world, check.perturb, steps - kept - check.simulator_steps)
+        with learning(world, recipe, rounds, check.simulator_steps, region) as learner:
             if kept:
                 answer = partial(sampled_answer, problem, region, world, learner.policy, kept, seed)
             else:

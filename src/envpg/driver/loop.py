@@ -22,10 +22,10 @@ from envpg.learn.method import Learner
 from envpg.runs.checkpoints import Checkpoints, Progress
 from envpg.runs.history import History, Record
 from envpg.runs.solution import Solution
-from envpg.search.race import Race, Standings
+from envpg.search.halving import SearchState, SuccessiveHalving
 
 CHANGED = "another problem, as the simulator no longer gives the same episodes"
-RESTLESS = "The last local search used up its evaluations before it came to rest"
+NOT_CONVERGED = "The last local search used up its evaluations before it came to rest"
 
 
 def drive(
@@ -43,19 +43,19 @@ def drive(
         job_for(brief) as job,
         runs_of(job.local, brief, executor) as runs,
     ):
-        race = Race(job.local, brief.problem.design, job.region, brief.seed, runs)
-        heats = len(job.local.heats)
+        race = SuccessiveHalving(job.local, brief.problem.design, job.region, brief.seed, runs)
+        rounds = len(job.local.rounds)
         checkpoints = _checkpoints(brief, job, folder) if folder else None
-        standings, records, seconds, former_costs = _carried_on(job, checkpoints)
+        search, records, seconds, former_costs = _carried_on(job, checkpoints)
         began -= seconds
 
         def so_far() -> Progress:
-            return Progress(standings, records, time.perf_counter() - began, former_costs)
+            return Progress(search, records, time.perf_counter() - began, former_costs)
 
         try:
-            while standings.heats_run < heats and not (stop.is_set() and records):
-                standings = race.run_heat(standings)
-                records += (_record(brief, standings, heats),)
+            while search.rounds_run < rounds and not (stop.is_set() and records):
+                search = race.run_round(search)
+                records += (_record(brief, search, rounds),)
                 if checkpoints:
                     checkpoints.save_if_due(so_far())
                 show(records[-1])
@@ -63,8 +63,8 @@ def drive(
                     callback(records[-1])
             if checkpoints:
                 checkpoints.save(so_far())
-            cut_short = standings.heats_run < heats
-            answer = job.answer(standings.winner, standings.steps, cut_short)
+            cut_short = search.rounds_run < rounds
+            answer = job.answer(search.winner, search.steps, cut_short)
         except SolveError as error:
             if checkpoints and records:
                 checkpoints.save(so_far())
@@ -77,11 +77,11 @@ def drive(
                 former_costs, answer.measure.means, rtol=SAME_COST, atol=0
             ):
                 raise checkpoints.refusal(CHANGED)
-            measured = standings._replace(steps=standings.steps + answer.measure.steps)
-            checkpoints.save(so_far()._replace(standings=measured, final_costs=answer.measure.means))
-        if standings.leaders[0].restless and not cut_short:
-            warnings.warn(RESTLESS, stacklevel=3)
-        # Even after the last heat, so that a caller with more to solve stops too.
+            measured = search._replace(steps=search.steps + answer.measure.steps)
+            checkpoints.save(so_far()._replace(search=measured, final_costs=answer.measure.means))
+        if search.leaders[0].unconverged and not cut_short:
+            warnings.warn(NOT_CONVERGED, stacklevel=3)
+        # Even after the last round, so that a caller with more to solve stops too.
         return _solution(brief, job, so_far(), answer, "interrupted" if stop.is_set() else None)
 
 
@@ -93,24 +93,24 @@ def _checkpoints(brief: Brief, job: Job, folder: Path) -> Checkpoints:
 
 
 def _carried_on(job: Job, checkpoints: Checkpoints | None) -> Progress:
-    progress, episodes = (checkpoints and checkpoints.latest()) or (Progress(Standings()), {})
+    progress, episodes = (checkpoints and checkpoints.latest()) or (Progress(SearchState()), {})
     is_same, replayed = job.identity.replays(episodes)
     if checkpoints and not is_same:
         raise checkpoints.refusal(CHANGED)
-    steps = progress.standings.steps + job.steps_so_far + replayed
-    return progress._replace(standings=progress.standings._replace(steps=steps))
+    steps = progress.search.steps + job.steps_so_far + replayed
+    return progress._replace(search=progress.search._replace(steps=steps))
 
 
-def _record(brief: Brief, standings: Standings, heats: int) -> Record:
-    best = standings.winner if standings.heats_run == heats else standings.leaders[0]
+def _record(brief: Brief, search: SearchState, rounds: int) -> Record:
+    best = search.winner if search.rounds_run == rounds else search.leaders[0]
     design = brief.problem.space.design_at(best.unit)
-    return Record(standings.heats_run / heats, standings.steps, best.cost, best.gradient_norm, design)
+    return Record(search.rounds_run / rounds, search.steps, best.cost, best.gradient_norm, design)
 
 
 def _solution(brief: Brief, job: Job, progress: Progress, answer: Answer, status: str | None) -> Solution:
     policy, measure, idle = answer
-    best, space = progress.standings.winner, brief.problem.space
-    evaluation = measure.evaluation(brief.problem, space.numbers(best.unit), best.prices)
+    best, space = progress.search.winner, brief.problem.space
+    evaluation = measure.evaluation(brief.problem, space.numbers(best.unit), best.multipliers)
     known = np.isfinite(evaluation.cost)
     return Solution(
         design=space.design_at(best.unit),
@@ -123,7 +123,7 @@ def _solution(brief: Brief, job: Job, progress: Progress, answer: Answer, status
         on_bounds=holding_bounds(job.region, best, measure.gradient, idle),
         method=brief.name,
         seed=brief.seed,
-        simulator_steps=progress.standings.steps + measure.steps,
+        simulator_steps=progress.search.steps + measure.steps,
         seconds=progress.seconds,
         history=History.of(list(progress.records)),
         idle=tuple(np.take(space.labels(), idle).tolist()) if idle else (),
@@ -133,9 +133,9 @@ def _solution(brief: Brief, job: Job, progress: Progress, answer: Answer, status
 
 def _failed(brief: Brief, job: Job, learner: Learner, progress: Progress, step: int) -> Solution:
     """The last good design and policy, whose cost is unknown."""
-    standings, costs = progress.standings, 1 + learner.world.limits.expected
-    unknown = Measure.unknown(costs, max(0, step - standings.steps))
-    return _solution(brief, job, progress, Answer(learner.policy(standings.winner), unknown, []), "failed")
+    search, costs = progress.search, 1 + learner.world.constraints.expected
+    unknown = Measure.unknown(costs, max(0, step - search.steps))
+    return _solution(brief, job, progress, Answer(learner.policy(search.winner), unknown, []), "failed")
 
 
 def _status(evaluation: Evaluation) -> str:

@@ -16,8 +16,8 @@ from envpg.core.policy import Policy
 from envpg.core.problem import Problem
 from envpg.driver.precision import overflow_faults, rounding_faults
 from envpg.errors import InputError
+from envpg.exact.diagnosis import verify
 from envpg.exact.known import Assessment, KnownProblem
-from envpg.exact.trouble import verify
 from envpg.learn.episodes import batch_size, longest_episode, play_episodes
 from envpg.learn.jax_engine import JaxEngine
 from envpg.learn.world import World
@@ -52,12 +52,12 @@ class Measure(NamedTuple):
     def unknown(costs: int, steps: int) -> "Measure":
         return Measure(np.full(costs, np.inf), [Interval((np.inf, np.inf))] * costs, steps)
 
-    def evaluation(self, problem: Problem, numbers: Floats, prices: Floats | None = None) -> Evaluation:
+    def evaluation(self, problem: Problem, numbers: Floats, multipliers: Floats | None = None) -> Evaluation:
         found = {}
         if problem.constraints:
             region = Region(problem)
             values = np.append(self.means[1:], region.values(numbers))
-            found = region.limits.results(problem.constraints, values, self.intervals[1:], prices)
+            found = region.constraints.results(problem.constraints, values, self.intervals[1:], multipliers)
         return Evaluation(float(self.means[0]), self.intervals[0], self.steps, found)
 
 

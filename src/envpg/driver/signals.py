@@ -11,7 +11,7 @@ from typing import Any
 
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """Ctrl-C or SIGTERM asks for a stop after the heat in progress, and a second Ctrl-C stops at once.
+    """Ctrl-C or SIGTERM asks for a stop after the round in progress, and a second Ctrl-C stops at once.
 
     A handler of the user's own is left alone. So is SIGTERM in a pool's process, which it is meant to end.
     """

@@ -1,4 +1,4 @@
-"""Running the candidates of one leg side by side: on threads here, or on an executor's workers."""
+"""Running the candidates of one rung side by side: on threads here, or on an executor's workers."""
 
 import pickle
 import threading
@@ -13,7 +13,7 @@ from loky import cpu_count
 
 from envpg.driver.jobs import Brief, job_for
 from envpg.parcels import packed, watched
-from envpg.search.race import LocalMethod, Runner, Runs
+from envpg.search.halving import Candidate, LocalMethod, Runs
 
 # A worker's thread keeps the job that it last worked on, since building one traces the user's code.
 _KEPT = threading.local()
@@ -35,13 +35,13 @@ def runs_of(local: LocalMethod, brief: Brief, executor: Executor | None) -> Iter
         yield lambda states, effort, seed: (many if len(states) > 1 else here)(states, effort, seed)
 
 
-def _mapped(spread: Any, local: LocalMethod, states: list[Any], effort: Any, seed: int) -> list[Runner]:
+def _mapped(spread: Any, local: LocalMethod, states: list[Any], effort: Any, seed: int) -> list[Candidate]:
     return list(spread(partial(local.run, effort=effort, seed=seed), states))
 
 
 def _on_workers(
     executor: Executor, key: str, parcel: bytes, states: list[Any], effort: Any, seed: int
-) -> list[Runner]:
+) -> list[Candidate]:
     """A problem can be large, so it is sent only where a worker turns out to lack it."""
     with watched([]) as futures:
         futures += [executor.submit(_work, key, None, packed((state, effort, seed))) for state in states]
@@ -53,7 +53,7 @@ def _on_workers(
         return [future.result() for future in futures]
 
 
-def _work(key: str, parcel: bytes | None, arguments: bytes) -> Runner | None:
+def _work(key: str, parcel: bytes | None, arguments: bytes) -> Candidate | None:
     if getattr(_KEPT, "key", None) != key:
         if parcel is None:
             return None

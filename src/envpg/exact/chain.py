@@ -43,7 +43,7 @@ def under(policy: Array, per_action: Array) -> Array:
     return chosen[..., 0]
 
 
-def as_chances(policy: Array, valid: Array) -> Array:
+def as_probabilities(policy: Array, valid: Array) -> Array:
     is_choice = jnp.issubdtype(policy.dtype, jnp.integer)
     return jax.nn.one_hot(policy, valid.shape[-1]) if is_choice else policy
 
@@ -97,8 +97,8 @@ class Chain:
     def action_values(self, values: Array) -> Array:
         return self.costs + self.discount * self.expected(values) - self.gain(values)
 
-    def following(self, policy: Array, live: Array | None = None) -> "Course":
-        return Course(self, policy, ~self.terminal if live is None else live)
+    def following(self, policy: Array, live: Array | None = None) -> "PolicyChain":
+        return PolicyChain(self, policy, ~self.terminal if live is None else live)
 
     def edges(self, shares: Array) -> direct.Edges:
         """The states' transitions when each action has these shares [state, action]."""
@@ -106,11 +106,11 @@ class Chain:
             sources, successors = jnp.indices((self.size, self.size)).reshape(2, -1)
             return sources, successors, (shares[..., None] * self.matrix).sum(axis=1).ravel()
         assert self.transitions is not None
-        rows, successors, chances = self.transitions.edges(shares)
-        return rows // shares.shape[1], successors, chances
+        rows, successors, probabilities = self.transitions.edges(shares)
+        return rows // shares.shape[1], successors, probabilities
 
 
-class Course:
+class PolicyChain:
     """A chain under one policy, which stops outside the `live` states. Its matrix is P."""
 
     onward: Linear  # v -> P v
@@ -118,7 +118,7 @@ class Course:
 
     def __init__(self, chain: Chain, policy: Array, live: Array) -> None:
         self.chain, self.live = chain, live
-        self.shares = as_chances(policy, chain.valid) * live[:, None]
+        self.shares = as_probabilities(policy, chain.valid) * live[:, None]
         if chain.matrix is not None:
             self.matrix = matrix = (self.shares[..., None] * chain.matrix).sum(axis=1)
             self.onward = lambda values: (matrix * values).sum(axis=1)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from envpg.core.compiling import compiled
-from envpg.core.constraints import ALLOWED_EXCESS
+from envpg.core.constraints import ALLOWED_VIOLATION
 from envpg.exact.known import Analysis, Assessment, Guess, KnownProblem
 from envpg.exact.mixing import best_mixture
 from envpg.exact.theorem import Question, analyse
@@ -27,13 +27,13 @@ class Standing(NamedTuple):
     """What is known of the best design so far."""
 
     cost: Any
-    excess: Any
+    violation: Any
     gradient: Any  # in the design's own units, without the terms of constraints on the design
     running_cost: Any  # Tolerances are shares of this, so that no constant in the build cost widens them.
 
     @property
     def feasible(self) -> bool:
-        return bool(np.isfinite(self.cost) and (self.excess <= ALLOWED_EXCESS).all())
+        return bool(np.isfinite(self.cost) and (self.violation <= ALLOWED_VIOLATION).all())
 
 
 class Search(NamedTuple):
@@ -85,28 +85,28 @@ def descend(known: KnownProblem, search: Search, evaluations: Any, moves: Any) -
 def _blank_assessment(known: KnownProblem) -> Assessment:
     states, actions = known.shape(known.model)
     rows = (known.rules.horizon, states) if known.rules.horizon else (states,)
-    policy = jnp.zeros((*rows, actions)) if known.limits.expected else jnp.zeros(rows, jnp.int32)
-    return Assessment(0.0, 0.0, jnp.zeros(known.limits.expected), jnp.zeros(known.space.size), policy)
+    policy = jnp.zeros((*rows, actions)) if known.constraints.expected else jnp.zeros(rows, jnp.int32)
+    return Assessment(0.0, 0.0, jnp.zeros(known.constraints.expected), jnp.zeros(known.space.size), policy)
 
 
 def _best_policy(known: KnownProblem, search: Search) -> Analysis:
     numbers = known.space.numbers(search.descent.trial)
-    if known.limits.expected:
-        return best_mixture(known, numbers, search.lagrangian.first(known.limits.expected), search.guess)
+    if known.constraints.expected:
+        return best_mixture(known, numbers, search.lagrangian.first(known.constraints.expected), search.guess)
     return analyse(known, Question(numbers, guess=search.guess))
 
 
 def _advanced(known: KnownProblem, search: Search, analysis: Analysis, moves: Array) -> Search:
     space = known.space
-    limits = known.limits
+    limits = known.constraints
     lagrangian = search.lagrangian
     unit = search.descent.trial
-    cost, gradient, excess = analysis.cost, analysis.gradient, jnp.zeros(0)
+    cost, gradient, violation = analysis.cost, analysis.gradient, jnp.zeros(0)
     if limits.size:
-        of_design, pull_back = jax.vjp(partial(limits.design_excess, space), space.numbers(unit))
-        excess = jnp.concatenate([limits.expected_excess(analysis.totals), of_design])
-        cost += lagrangian.penalty(excess)
-        gradient += pull_back(lagrangian.prices(excess)[limits.expected :])[0]
+        of_design, pull_back = jax.vjp(partial(limits.design_violation, space), space.numbers(unit))
+        violation = jnp.concatenate([limits.expected_violation(analysis.totals), of_design])
+        cost += lagrangian.penalty(violation)
+        gradient += pull_back(lagrangian.estimates(violation)[limits.expected :])[0]
 
     gradient = jnp.where(moves, gradient * space.scale, 0.0)
     running_cost = analysis.cost - analysis.build_cost
@@ -114,7 +114,7 @@ def _advanced(known: KnownProblem, search: Search, analysis: Analysis, moves: Ar
     descent, kept = quasi_newton.update(
         search.descent, cost, gradient, space.extent, RESOLUTION * known.tolerance * size
     )
-    best = either(kept, Standing(analysis.cost, excess, analysis.gradient, running_cost), search.best)
+    best = either(kept, Standing(analysis.cost, violation, analysis.gradient, running_cost), search.best)
     guess = either(jnp.isfinite(analysis.cost), analysis.guess, search.guess)
     onward = search._replace(descent=descent, best=best, guess=guess, age=search.age + 1)
     if limits.size:
@@ -126,11 +126,11 @@ def _advanced(known: KnownProblem, search: Search, analysis: Analysis, moves: Ar
 def _with_rounds(search: Search) -> Search:
     descent, lagrangian, best = search[:3]
     due = descent.done | (search.age >= ROUND + 2 * descent.point.size) | (lagrangian.size == 0)
-    over = descent.done & lagrangian.is_over(best.excess) | ~jnp.isfinite(best.cost)
+    over = descent.done & lagrangian.is_over(best.violation) | ~jnp.isfinite(best.cost)
     size = jnp.maximum(abs(best.running_cost), abs(descent.gradient).max(initial=0))
     renewed = search._replace(
         descent=quasi_newton.again(descent),
-        lagrangian=lagrangian.next_round(best.excess, size, descent.done),
+        lagrangian=lagrangian.next_round(best.violation, size, descent.done),
         age=0 * search.age,
     )
     return either(due & ~over, renewed, search)

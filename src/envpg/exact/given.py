@@ -16,10 +16,10 @@ from envpg.core.python_state import called_for_draws
 from envpg.core.snapshot import with_text
 from envpg.core.space import Design
 from envpg.errors import InputError, SolveError
+from envpg.exact.diagnosis import answered
 from envpg.exact.known import Analysis, Assessment, KnownProblem
 from envpg.exact.policy_iteration import Regulariser, Softness
 from envpg.exact.theorem import Question, analyse
-from envpg.exact.trouble import answered
 
 # Probabilities [state, action] as a function of the design, written with JAX.
 DesignPolicy = Callable[[Design], ArrayLike]
@@ -55,10 +55,10 @@ def gradient_terms(
         known = KnownProblem.of(problem)
         numbers = problem.checked(design)
         softness = Softness.of(temperature, regulariser)
-        chances, pull_back = jax.vjp(lambda numbers: _chances(known, policy, numbers), numbers)
-        analysis = _analysis(known, Question(numbers, softness, np.asarray(chances)))
+        probabilities, pull_back = jax.vjp(lambda numbers: _probabilities(known, policy, numbers), numbers)
+        analysis = _analysis(known, Question(numbers, softness, np.asarray(probabilities)))
         valid, terminal = _masks(known, numbers)
-        paid = analysis.action_values + softness.penalties(chances, valid)
+        paid = analysis.action_values + softness.penalties(probabilities, valid)
         (score,) = pull_back((analysis.occupancy * ~terminal)[..., None] * paid)
     terms: Any = analysis.direct, np.asarray(score), analysis.start, analysis.build
     return GradientTerms(float(analysis.cost), *map(problem.space.layout.gradient, terms))
@@ -81,31 +81,37 @@ def generalised_q(
         known = KnownProblem.of(problem)
         step = problem.checked(step_design)
         future = problem.checked(future_design)
-        chances = np.asarray(_chances(known, policy, future))
-        values = _analysis(known, Question(future, Softness.of(temperature, regulariser), chances)).values
+        probabilities = np.asarray(_probabilities(known, policy, future))
+        values = _analysis(
+            known, Question(future, Softness.of(temperature, regulariser), probabilities)
+        ).values
         if known.rules.horizon:
             values = values[1] if len(values) > 1 else 0 * values[0]
         action_values = _generalised_q(known, step, values)
         return np.where(_masks(known, step)[0], action_values, np.nan)
 
 
-def assess(problem: Problem, numbers: Floats, policy: Any, prices: Floats | None = None) -> Assessment:
-    """Of a table policy, or a function from a state to an action. `prices` count only in the gradient."""
+def assess(problem: Problem, numbers: Floats, policy: Any, multipliers: Floats | None = None) -> Assessment:
+    """Of a table policy, or a function from a state to an action. `multipliers` count only in the gradient."""
     with jax.enable_x64(True):
         known = KnownProblem.of(problem)
         valid, terminal = jax.device_get(_masks(known, numbers))
     # The user's function runs in the precision that they chose.
     table = _table(policy, valid.shape, known.rules.horizon)
     _check_policy(table, valid, terminal)
-    prices = np.zeros(known.limits.size) if prices is None else prices
+    multipliers = np.zeros(known.constraints.size) if multipliers is None else multipliers
     with jax.enable_x64(True):
-        return answered(_assessment, known, Question(numbers, policy=table, prices=prices))
+        return answered(_assessment, known, Question(numbers, policy=table, multipliers=multipliers))
 
 
-def _chances(known: KnownProblem, policy: DesignPolicy, numbers: Any) -> Array:
-    chances = jnp.asarray(with_text(policy, known.space.decode(numbers)), float)
+def _probabilities(known: KnownProblem, policy: DesignPolicy, numbers: Any) -> Array:
+    probabilities = jnp.asarray(with_text(policy, known.space.decode(numbers)), float)
     horizon = known.rules.horizon
-    return jnp.broadcast_to(chances, (horizon, *chances.shape)) if horizon and chances.ndim == 2 else chances
+    return (
+        jnp.broadcast_to(probabilities, (horizon, *probabilities.shape))
+        if horizon and probabilities.ndim == 2
+        else probabilities
+    )
 
 
 def _table(policy: Any, shape: tuple[int, int], horizon: int | None) -> np.ndarray:

@@ -7,19 +7,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from envpg.exact.chain import Chain, as_chances
+from envpg.exact.chain import Chain, as_probabilities
 from envpg.exact.known import Analysis, KnownProblem
 from envpg.exact.policy_iteration import Softness
 from envpg.exact.sweeps import ROUNDING
 
 
 def analyse_horizon(
-    known: KnownProblem, chain: Chain, numbers: Array, softness: Softness, policy: Any, prices: Any
+    known: KnownProblem, chain: Chain, numbers: Array, softness: Softness, policy: Any, multipliers: Any
 ) -> Analysis:
     """Of the optimal policy, or of one that is given for each time."""
     design, horizon = known.space.decode(numbers), known.rules.horizon
     assert horizon is not None
-    chain, live = chain.surcharged(known.surcharge(known.model, design, prices)), ~chain.terminal
+    chain, live = chain.surcharged(known.surcharge(known.model, design, multipliers)), ~chain.terminal
 
     def back(later: Array, given: Array | None) -> tuple[Array, Any]:
         action_values = chain.action_values(later)
@@ -33,15 +33,17 @@ def analyse_horizon(
 
     def forth(state: tuple[Array, Array, Array], now: tuple[Array, Array]) -> tuple[tuple, tuple]:
         (visits, direct, all_flows), (choice, later) = state, now
-        flows = (visits * live)[:, None] * as_chances(choice, chain.valid)
-        slope, arrivals = jax.vjp(partial(known.generalised_q, prices=prices), numbers, later)[1](flows)
+        flows = (visits * live)[:, None] * as_probabilities(choice, chain.valid)
+        slope, arrivals = jax.vjp(partial(known.generalised_q, multipliers=multipliers), numbers, later)[1](
+            flows
+        )
         return (arrivals, direct + slope, all_flows + flows), (visits, flows)
 
     start, pull_back_start = jax.vjp(known.start, numbers)
     first = start, jnp.zeros_like(numbers), jnp.zeros(chain.valid.shape)
     (_, direct, all_flows), (occupancy, flows) = jax.lax.scan(forth, first, (policy, future_values))
-    build_cost, build = known.space.value_and_slopes(known.build_cost, numbers)
-    totals, surcharge = known.totals(design, all_flows, prices)
+    build_cost, build = known.space.value_and_grad(known.build_cost, numbers)
+    totals, surcharge = known.totals(design, all_flows, multipliers)
     cost = start @ values[0] + build_cost - surcharge
     return Analysis(
         cost=cost,

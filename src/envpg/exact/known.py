@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from envpg.core.compiling import compiled, fresh
-from envpg.core.constraints import Limits, selected
+from envpg.core.constraints import Constraints, selected
 from envpg.core.model import Model
 from envpg.core.objectives import AverageCost, Objective, UntilTerminal
 from envpg.core.problem import Problem
@@ -35,7 +35,7 @@ class Guess(NamedTuple):
 class Analysis(NamedTuple):
     """All that the theorem says of one policy at one design. A finite horizon adds a first axis of time.
 
-    Values and gradients are those of the cost plus the auxiliary costs at their prices.
+    Values and gradients are those of the cost plus the auxiliary costs at their multipliers.
     """
 
     cost: Array  # with the build cost; inf where the policy never ends, or none is optimal
@@ -97,7 +97,7 @@ class KnownProblem(NamedTuple):
     model: Model
     space: DesignSpace
     build_cost: Callable[[Design], Array]
-    limits: Limits
+    constraints: Constraints
     discount: Any
     tolerance: Any
     rules: Rules
@@ -120,7 +120,7 @@ class KnownProblem(NamedTuple):
             model,
             problem.space,
             problem.prepared_build_cost(design),
-            problem.prepared_limits(design),
+            problem.prepared_constraints(design),
             discount if discount == 1 else np.array(discount),
             np.array(tolerance, float),
             Rules(type(objective), objective.horizon),
@@ -166,18 +166,20 @@ class KnownProblem(NamedTuple):
         endless = not (self.rules.must_end or self.rules.horizon)
         return Chain(self.inner, design, self.discount, endless, self.rules.factorise)
 
-    def surcharge(self, model: Model, design: Design, prices: Any) -> Any:
-        """What the bounded auxiliary costs add to each step, given the prices of their excesses."""
-        if prices is None or not self.limits.expected:
+    def surcharge(self, model: Model, design: Design, multipliers: Any) -> Any:
+        """What the bounded auxiliary costs add to each step, given the multipliers of their violations."""
+        if multipliers is None or not self.constraints.expected:
             return 0.0
-        rates = (prices * self.limits.factors[: len(prices)])[: self.limits.expected]
-        return sum(map(jnp.multiply, rates, selected(self.limits.auxiliary, model.auxiliary_costs(design))))
+        rates = (multipliers * self.constraints.factors[: len(multipliers)])[: self.constraints.expected]
+        return sum(
+            map(jnp.multiply, rates, selected(self.constraints.auxiliary, model.auxiliary_costs(design)))
+        )
 
-    def generalised_q(self, numbers: Any, values: Array, prices: Any = None) -> Array:
+    def generalised_q(self, numbers: Any, values: Array, multipliers: Any = None) -> Array:
         """Equation (5), given the values of the future design."""
         design = self.space.decode(numbers)
         action_values = self.model.action_values(design, self.discount * values)
-        return action_values + self.surcharge(self.model, design, prices)
+        return action_values + self.surcharge(self.model, design, multipliers)
 
     def masks(self, numbers: Any) -> tuple[Array, Array]:
         """The valid actions and the terminal states."""
@@ -187,15 +189,15 @@ class KnownProblem(NamedTuple):
     def start(self, numbers: Array) -> Array:
         return self.model.start(self.space.decode(numbers))
 
-    def totals(self, design: Design, flows: Array, prices: Any) -> tuple[Array, Array]:
-        """The total of each bounded auxiliary cost, and what they add at their prices."""
+    def totals(self, design: Design, flows: Array, multipliers: Any) -> tuple[Array, Array]:
+        """The total of each bounded auxiliary cost, and what they add at their multipliers."""
         bounded = (
-            selected(self.limits.auxiliary, self.model.auxiliary_costs(design))
-            if self.limits.expected
+            selected(self.constraints.auxiliary, self.model.auxiliary_costs(design))
+            if self.constraints.expected
             else []
         )
         totals = jnp.array([(flows * costs).sum() for costs in bounded], float)
-        added = (flows * self.surcharge(self.model, design, prices)).sum() if bounded else jnp.zeros(())
+        added = (flows * self.surcharge(self.model, design, multipliers)).sum() if bounded else jnp.zeros(())
         return totals, added
 
 

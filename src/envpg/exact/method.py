@@ -12,18 +12,18 @@ from envpg.core.problem import Problem
 from envpg.errors import InputError, SolveError
 from envpg.exact.chain import is_dense
 from envpg.exact.descent import Search, descend
+from envpg.exact.diagnosis import answered, no_optimum, stronger
 from envpg.exact.known import TOLERANCE, Assessment, Guess, KnownProblem
 from envpg.exact.theorem import Question
-from envpg.exact.trouble import answered, no_optimum, stronger
 from envpg.limits import check_whole
+from envpg.search.halving import Candidate, Round, Rung
 from envpg.search.lagrangian import Lagrangian
 from envpg.search.moves import combinations
 from envpg.search.quasi_newton import SMALLEST_GAIN
-from envpg.search.race import Heat, Leg, Runner
 
 LEADERS = 10
-MOVES_PER_HEAT = 32
-NEIGHBOURS_PER_HEAT = 8
+MOVES_PER_ROUND = 32
+NEIGHBOURS_PER_ROUND = 8
 # On a large model the default search is cut, until its local searches times their work come to this.
 SEARCH_WORK = 40_000_000
 # So many discrete designs are simply all tried, if that can be afforded.
@@ -49,15 +49,15 @@ class Exact:
             if getattr(self, name) is not None:
                 check_whole(name, getattr(self, name), least)
 
-    def heats(self, problem: Problem, work: int) -> list[Heat]:
+    def rounds(self, problem: Problem, work: int) -> list[Round]:
         space = problem.space
         affordable = SEARCH_WORK // (work * (8 if problem.expected_constraints else 1))
         discrete = int((space.discrete & (space.extent > 0)).sum())
         count = combinations(space)
         smooth = bool(space.smooth.any())
         effort = 3 if problem.constraints else 1
-        legs = Leg(20 * effort, MOVES_PER_HEAT // 3), Leg(60 * effort, LEADERS)
-        final = Heat((Leg((200 + 50 * space.size) * effort, 1),))
+        rungs = Rung(20 * effort, MOVES_PER_ROUND // 3), Rung(60 * effort, LEADERS)
+        final = Round((Rung((200 + 50 * space.size) * effort, 1),))
 
         starts = self.starts or (int(np.clip(affordable // 4, 2, 32)) if smooth or discrete else 1)
         moves = (
@@ -71,13 +71,13 @@ class Exact:
             min(count - 1, tries, 64 + 64 * discrete) if self.moves is None else self.moves * bool(discrete)
         )
         if discrete and self.moves is None and count <= min(ENUMERATED, tries):
-            neighbours, per_heat = count - 1, MOVES_PER_HEAT
+            neighbours, per_round = count - 1, MOVES_PER_ROUND
         else:
-            per_heat = NEIGHBOURS_PER_HEAT
+            per_round = NEIGHBOURS_PER_ROUND
         return [
-            Heat(legs, starts=starts),
-            *(Heat(legs, neighbours=min(left, per_heat)) for left in range(neighbours, 0, -per_heat)),
-            *(Heat(legs, moves=min(left, MOVES_PER_HEAT)) for left in range(moves, 0, -MOVES_PER_HEAT)),
+            Round(rungs, starts=starts),
+            *(Round(rungs, neighbours=min(left, per_round)) for left in range(neighbours, 0, -per_round)),
+            *(Round(rungs, moves=min(left, MOVES_PER_ROUND)) for left in range(moves, 0, -MOVES_PER_ROUND)),
             final,
         ]
 
@@ -93,7 +93,7 @@ class ExactSearch:
         with jax.enable_x64(True):
             self.known = known = KnownProblem.of(problem, tolerance).on_device()
             self.cold, self.space = known.cold(), problem.space
-            self.heats = settings.heats(problem, known.work())
+            self.rounds = settings.rounds(problem, known.work())
             if is_dense(known.inner, known.shape(known.inner)[0]):
                 self.known = known._replace(tolerance=np.zeros(()))
         self.first_step = FIRST_STEP_OF_POINTS if problem.movable_rows else FIRST_STEP
@@ -104,22 +104,22 @@ class ExactSearch:
     def move(self, parent: Search, unit: Floats) -> Search:
         return self._begin(unit, parent.guess, parent.factorised)
 
-    def run(self, state: Search, effort: int, seed: int, held: bool = False) -> Runner:
-        """If the design is `held`, only the prices of the constraints move."""
+    def run(self, state: Search, effort: int, seed: int, held: bool = False) -> Candidate:
+        """If the design is `held`, only the multipliers of the constraints move."""
         state = self._descended(state, effort, self.space.smooth & (not held))
-        cost, excess, gradient, running_cost = state.best
-        prices = state.lagrangian.prices(excess)
-        return Runner(
+        cost, violation, gradient, running_cost = state.best
+        multipliers = state.lagrangian.estimates(violation)
+        return Candidate(
             state,
             np.asarray(state.descent.point),
             float(cost),
             float(np.linalg.norm(state.descent.gradient)),
             # Twice the price, so that a search which has yet to become feasible gains nothing by it.
-            penalty=2 * float(prices @ excess.clip(0)),
+            penalty=2 * float(multipliers @ violation.clip(0)),
             feasible=state.best.feasible,
             gradient=gradient,
-            prices=prices,
-            restless=not state.descent.done,
+            multipliers=multipliers,
+            unconverged=not state.descent.done,
             build_cost=float(cost) - float(running_cost),
         )
 
@@ -137,17 +137,19 @@ class ExactSearch:
                 state = state._replace(troubled=np.array(False), factorised=np.array(True))
         return state
 
-    def answer(self, runner: Runner) -> tuple[Table, Assessment]:
-        """The best policy at a runner's design and what it costs, both to the full tolerance."""
-        state: Search = runner.state
-        again = self._begin(runner.unit, state.guess, state.factorised)._replace(lagrangian=state.lagrangian)
+    def answer(self, candidate: Candidate) -> tuple[Table, Assessment]:
+        """The best policy at a candidate's design and what it costs, both to the full tolerance."""
+        state: Search = candidate.state
+        again = self._begin(candidate.unit, state.guess, state.factorised)._replace(
+            lagrangian=state.lagrangian
+        )
 
         def ask(known: KnownProblem, _: Question) -> Assessment:
             return descend(known, again, np.array(1), self.space.smooth)[1]
 
         with jax.enable_x64(True):
             known = self._known_to(state)._replace(tolerance=np.minimum(self.known.tolerance, TOLERANCE))
-            found = answered(ask, known, self._question(state, runner.unit))
+            found = answered(ask, known, self._question(state, candidate.unit))
         if found.policy.dtype.kind == "i":
             return TablePolicy(found.policy.astype(int), timed=found.policy.ndim == 2), found
         return table_policy(found.policy, ROUNDED_FLOW), found
@@ -159,10 +161,10 @@ class ExactSearch:
         def costs(unit: Floats) -> Floats:
             again = self.move(state, unit)._replace(lagrangian=state.lagrangian)
             try:
-                cost, excess, _, running_cost = self._descended(again, 1, self.space.smooth).best
+                cost, violation, _, running_cost = self._descended(again, 1, self.space.smooth).best
             except (InputError, SolveError):  # The model is wrong there, which is an effect too.
-                return np.full(2 + self.known.limits.expected, np.nan)
-            return np.array([running_cost, *excess[: self.known.limits.expected], cost])
+                return np.full(2 + self.known.constraints.expected, np.nan)
+            return np.array([running_cost, *violation[: self.known.constraints.expected], cost])
 
         def is_same(other: Floats) -> bool:
             there = costs(other)
@@ -177,8 +179,8 @@ class ExactSearch:
 
     def _begin(self, unit: Floats, guess: Guess, factorised: Any) -> Search:
         return Search.begin(
-            unit, self.first_step, Lagrangian.begin(self.known.limits.size), guess, factorised
+            unit, self.first_step, Lagrangian.begin(self.known.constraints.size), guess, factorised
         )
 
     def _question(self, state: Search, unit: Any) -> Question:
-        return Question(self.space.numbers(unit), prices=state.lagrangian.multipliers, guess=state.guess)
+        return Question(self.space.numbers(unit), multipliers=state.lagrangian.multipliers, guess=state.guess)

@@ -2,7 +2,7 @@
 
 The cost and the expected totals are linear in the flows (how often each action is taken in each state),
 and the penalty is convex. So the best flows are a mixture of a few deterministic policies. Each of
-those is optimal at the prices of the mixture before it: the fully corrective Frank-Wolfe method.
+those is optimal at the multipliers of the mixture before it: the fully corrective Frank-Wolfe method.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from envpg.exact.chain import as_chances
+from envpg.exact.chain import as_probabilities
 from envpg.exact.known import Analysis, Guess, KnownProblem
 from envpg.exact.theorem import Question, analyse
 from envpg.search.lagrangian import Lagrangian
@@ -26,53 +26,60 @@ class _Mixture(NamedTuple):
 
     weights: Array
     costs: Array
-    excesses: Array
+    violations: Array
     flows: Array
 
-    def priced(self, prices: Array) -> Array:
-        return self.costs + self.excesses @ prices
+    def priced(self, multipliers: Array) -> Array:
+        return self.costs + self.violations @ multipliers
 
     @property
-    def excess(self) -> Array:
-        return self.weights @ self.excesses
+    def violation(self) -> Array:
+        return self.weights @ self.violations
 
 
 def best_mixture(known: KnownProblem, numbers: Array, lagrangian: Lagrangian, guess: Guess) -> Analysis:
-    """The analysis of the best policy, at its own prices. `lagrangian` covers the expected costs alone."""
+    """The analysis of the best policy, at its own multipliers. `lagrangian` covers the expected costs alone."""
     chain = known.chain(known.space.decode(numbers))
 
-    def optimal(prices: Array, guess: Guess) -> Analysis:
-        return analyse(known, Question(numbers, prices=prices, guess=guess), chain)
+    def optimal(multipliers: Array, guess: Guess) -> Analysis:
+        return analyse(known, Question(numbers, multipliers=multipliers, guess=guess), chain)
 
     def extend(state: tuple[_Mixture, Analysis, Array, Array]) -> tuple[_Mixture, Analysis, Array, Array]:
         mixture, last, count, _ = state
-        prices = jnp.where(count == 0, lagrangian.multipliers, lagrangian.prices(mixture.excess))
-        found = optimal(prices, last.guess)
-        excess = known.limits.expected_excess(found.totals)
-        before = mixture.priced(prices)
-        least_gain = SMALLEST_GAIN * (abs(found.cost) + abs(excess) @ prices) + found.error * chain.iterative
-        gains = found.cost + excess @ prices < before.min() - least_gain
+        multipliers = jnp.where(count == 0, lagrangian.multipliers, lagrangian.estimates(mixture.violation))
+        found = optimal(multipliers, last.guess)
+        violation = known.constraints.expected_violation(found.totals)
+        before = mixture.priced(multipliers)
+        least_gain = (
+            SMALLEST_GAIN * (abs(found.cost) + abs(violation) @ multipliers) + found.error * chain.iterative
+        )
+        gains = found.cost + violation @ multipliers < before.min() - least_gain
         # It takes the place of the worst policy that is not in use, or else of the least used.
         slot = jnp.where(
             (mixture.weights == 0).any(),
             jnp.where(mixture.weights == 0, before, -jnp.inf).argmax(),
             mixture.weights.argmin(),
         )
-        row = _Mixture(mixture.weights[slot] + (count == 0), found.cost, excess, found.flows)
+        row = _Mixture(mixture.weights[slot] + (count == 0), found.cost, violation, found.flows)
         extended = jax.tree.map(
             lambda rows, new: rows.at[slot].set(jnp.where(gains, new, rows[slot])), mixture, row
         )
         mixture = _reweighted(extended, lagrangian)
-        return mixture, found, count + 1, gains & (lagrangian.prices(mixture.excess) != prices).any()
+        return (
+            mixture,
+            found,
+            count + 1,
+            gains & (lagrangian.estimates(mixture.violation) != multipliers).any(),
+        )
 
     blank = jax.tree.map(
         lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(optimal, lagrangian.multipliers, guess)
     )
-    rows = known.limits.expected + 3
+    rows = known.constraints.expected + 3
     empty = _Mixture(
         jnp.zeros(rows),
         jnp.full(rows, jnp.inf),
-        jnp.zeros((rows, known.limits.expected)),
+        jnp.zeros((rows, known.constraints.expected)),
         jnp.zeros((rows, *blank.flows.shape)),
     )
     first = empty, blank._replace(guess=guess), jnp.zeros((), int), jnp.array(True)
@@ -83,9 +90,11 @@ def best_mixture(known: KnownProblem, numbers: Array, lagrangian: Lagrangian, gu
     flows = jnp.tensordot(mixture.weights, mixture.flows, 1).clip(0)
     visits = flows.sum(axis=-1, keepdims=True)
     policy = jnp.where(
-        visits > 0, flows / jnp.where(visits > 0, visits, 1.0), as_chances(last.policy, chain.valid)
+        visits > 0, flows / jnp.where(visits > 0, visits, 1.0), as_probabilities(last.policy, chain.valid)
     )
-    question = Question(numbers, policy=policy, prices=lagrangian.prices(mixture.excess), guess=last.guess)
+    question = Question(
+        numbers, policy=policy, multipliers=lagrangian.estimates(mixture.violation), guess=last.guess
+    )
     analysis = analyse(known, question, chain)
     cost = jnp.where(jnp.isfinite(last.cost) & ~unfinished, analysis.cost, jnp.inf)
     return analysis._replace(
@@ -98,19 +107,19 @@ def _reweighted(mixture: _Mixture, lagrangian: Lagrangian) -> _Mixture:
 
     def shift(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         weights, count, _ = state
-        excess = weights @ mixture.excesses
-        priced = mixture.priced(lagrangian.prices(excess))
+        violation = weights @ mixture.violations
+        priced = mixture.priced(lagrangian.estimates(violation))
         best = priced.argmin()
         worst = jnp.where(weights > 0, priced, -jnp.inf).argmax()
-        change = mixture.excesses[best] - mixture.excesses[worst]
+        change = mixture.violations[best] - mixture.violations[worst]
         most = weights[worst]
         # Along the shift, the slope is linear between the places where a price reaches zero.
-        kinks = jnp.nan_to_num(-lagrangian.reaches(excess) / (lagrangian.stiffness * change))
+        kinks = jnp.nan_to_num(-lagrangian.reaches(violation) / (lagrangian.stiffness * change))
         places = jnp.sort(jnp.append(kinks, jnp.array([0, most])).clip(0, most))
         slopes = (
             mixture.costs[best]
             - mixture.costs[worst]
-            + lagrangian.prices(excess + places[:, None] * change) @ change
+            + lagrangian.estimates(violation + places[:, None] * change) @ change
         )
         after = (slopes < 0).sum().clip(1, len(places) - 1)
         share = slopes[after - 1] / (slopes[after - 1] - slopes[after])

@@ -15,12 +15,12 @@ from envpg.core.policy import TablePolicy
 from envpg.core.problem import Problem
 from envpg.core.space import Design
 from envpg.errors import InputError, SolveError
-from envpg.exact.chain import as_chances
+from envpg.exact.chain import as_probabilities
+from envpg.exact.diagnosis import answered
 from envpg.exact.known import TOLERANCE, KnownProblem
 from envpg.exact.method import Exact, ExactSearch
 from envpg.exact.policy_iteration import Regulariser, Softness
 from envpg.exact.theorem import Question, analyse
-from envpg.exact.trouble import answered
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,15 +97,15 @@ def _best(
     if temperature:
         raise InputError("A temperature cannot be combined with a constraint on an expected cost")
     method = ExactSearch(Exact(tolerance=tolerance), replace(problem, constraints=constraints))
-    runner = method.run(method.start(problem.space.to_unit(numbers), 0), 400, 0, held=True)
-    policy, _ = method.answer(runner)
-    if not runner.feasible:
-        worst = list(constraints)[runner.state.best.excess.argmax()]
+    candidate = method.run(method.start(problem.space.to_unit(numbers), 0), 400, 0, held=True)
+    policy, _ = method.answer(candidate)
+    if not candidate.feasible:
+        worst = list(constraints)[candidate.state.best.violation.argmax()]
         raise SolveError(
             f"At {describe(problem.space.layout.design(numbers))}, no policy meets the constraint {worst!r}"
         )
     table = policy.table.astype(np.int32 if isinstance(policy, TablePolicy) else float)
-    return method.known, Question(numbers, policy=table, prices=runner.prices)
+    return method.known, Question(numbers, policy=table, multipliers=candidate.multipliers)
 
 
 @compiled
@@ -125,4 +125,4 @@ def _optimum(known: KnownProblem, question: Question) -> tuple[Array, ...]:
 def _visits(known: KnownProblem, question: Question) -> tuple[Array, ...]:
     analysis = analyse(known, question)
     valid, terminal = known.masks(question.numbers)
-    return analysis.cost, as_chances(analysis.policy, valid) * ~terminal[:, None], analysis.occupancy
+    return analysis.cost, as_probabilities(analysis.policy, valid) * ~terminal[:, None], analysis.occupancy

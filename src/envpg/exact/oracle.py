@@ -17,8 +17,8 @@ from envpg.exact.known import KnownProblem
 from envpg.exact.optimum import optimal_policy
 from envpg.exact.policy_iteration import Softness
 from envpg.exact.theorem import Question, analyse
-from envpg.search.annealing import PAPER_ANNEALING, Annealing, Stretch, Walk
-from envpg.search.race import Runner, lone_heats
+from envpg.search.annealing import PAPER_ANNEALING, Annealing, Schedule, Walk
+from envpg.search.halving import Candidate, lone_rounds
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class OracleDescent:
             raise InputError('The oracle takes no constraints and no discrete parameters: use method="exact"')
         with jax.enable_x64(True):
             self.problem, self.known = problem, KnownProblem.of(problem).on_device()
-        self.heats = lone_heats(Stretch(settings.annealing, settings.iterations).split())
+        self.rounds = lone_rounds(Schedule(settings.annealing, settings.iterations).split())
 
     def start(self, unit: Floats, seed: int) -> _Cooling:
         with jax.enable_x64(True):
@@ -58,17 +58,19 @@ class OracleDescent:
     def move(self, parent: _Cooling, unit: Floats) -> _Cooling:
         return self.start(unit, 0)
 
-    def run(self, state: _Cooling, effort: Stretch, seed: int) -> Runner:
+    def run(self, state: _Cooling, effort: Schedule, seed: int) -> Candidate:
         with jax.enable_x64(True):
             state = jax.device_get(_cool(self.known, state, jax.tree.map(np.array, effort)))
-        return Runner(state, np.asarray(state.walk.unit), float(state.cost), float(state.walk.gradient_norm))
+        return Candidate(
+            state, np.asarray(state.walk.unit), float(state.cost), float(state.walk.gradient_norm)
+        )
 
-    def policy(self, runner: Runner) -> TablePolicy:
-        return optimal_policy(self.problem, self.problem.space.design_at(runner.unit)).greedy
+    def policy(self, candidate: Candidate) -> TablePolicy:
+        return optimal_policy(self.problem, self.problem.space.design_at(candidate.unit)).greedy
 
 
 @compiled
-def _cool(known: KnownProblem, cooling: _Cooling, stretch: Stretch) -> _Cooling:
+def _cool(known: KnownProblem, cooling: _Cooling, stretch: Schedule) -> _Cooling:
     space = known.space
 
     def iterate(iteration: Array, cooling: _Cooling) -> _Cooling:

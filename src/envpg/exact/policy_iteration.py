@@ -90,10 +90,10 @@ def policy_iteration(
 
     def iterate(last: _Iterate) -> _Iterate:
         policy = last.valued.policy
-        course = chain.following(policy, live)
+        policy_chain = chain.following(policy, live)
         per_step = live * softness.paid(policy, chain.costs, chain.valid)
         goal = _goal(last, per_step, must_end, improves)._replace(usual=_usual(chain, last.valued.values))
-        values, stalled = course.totals(per_step, last.valued.values, goal)
+        values, stalled = policy_chain.totals(per_step, last.valued.values, goal)
         changed = jnp.array(False)
         if improves:
             action_values = chain.action_values(values)
@@ -109,7 +109,7 @@ def policy_iteration(
             changed = gains.any()
         else:
             own = least = residuals = (
-                per_step + chain.discount * course.onward(values) - chain.gain(values) - values
+                per_step + chain.discount * policy_chain.onward(values) - chain.gain(values) - values
             )
 
         span = residuals.max(initial=0) - least.min(initial=0)
@@ -170,9 +170,14 @@ def terminating_actions(chain: Chain, preferred: Array) -> tuple[Array, Array, A
 
     def extend(state: Any) -> Any:
         actions, ends, _, rounds = state
-        chances = jnp.where(chain.valid, chain.expected(ends.astype(float)), 0.0)
-        joins = ~ends & (chances.max(axis=-1) > NEGLIGIBLE)
-        return jnp.where(joins, greedy(-chances, chain.valid), actions), ends | joins, joins.any(), rounds + 1
+        probabilities = jnp.where(chain.valid, chain.expected(ends.astype(float)), 0.0)
+        joins = ~ends & (probabilities.max(axis=-1) > NEGLIGIBLE)
+        return (
+            jnp.where(joins, greedy(-probabilities, chain.valid), actions),
+            ends | joins,
+            joins.any(),
+            rounds + 1,
+        )
 
     first = preferred, ends, ~ends.all() & ~given_up, jnp.zeros((), int)
     actions, ends, growing, _ = jax.lax.while_loop(
@@ -183,9 +188,9 @@ def terminating_actions(chain: Chain, preferred: Array) -> tuple[Array, Array, A
 
 def _nearest_first(chain: Chain, preferred: Array, ends: Array) -> tuple[Array, Array]:
     assert chain.transitions is not None
-    rows, successors, chances = significant(chain.transitions.edges(chain.valid * 1.0))
+    rows, successors, probabilities = significant(chain.transitions.edges(chain.valid * 1.0))
     states = rows // chain.valid.shape[1]
-    hops = direct.hops((states, successors, chances), ends)
-    nearer = jnp.zeros(chain.valid.size).at[rows].add(chances * (hops[successors] < hops[states]))
+    hops = direct.hops((states, successors, probabilities), ends)
+    nearer = jnp.zeros(chain.valid.size).at[rows].add(probabilities * (hops[successors] < hops[states]))
     actions = jnp.where(ends, preferred, greedy(-nearer.reshape(chain.valid.shape), chain.valid))
     return actions, jnp.isfinite(hops)

@@ -56,8 +56,10 @@ class Choices:
         return jnp.stack([greedy(*part) for part in self._parts(outputs, valid)], axis=-1)
 
     def sample(self, distribution: Distribution, draws: Array) -> Array:
-        chances = [gibbs(*part, 1.0) for part in self._parts(distribution.outputs, distribution.valid)]
-        return jnp.stack([jax.vmap(quantile)(draws[:, i], part) for i, part in enumerate(chances)], axis=-1)
+        probabilities = [gibbs(*part, 1.0) for part in self._parts(distribution.outputs, distribution.valid)]
+        return jnp.stack(
+            [jax.vmap(quantile)(draws[:, i], part) for i, part in enumerate(probabilities)], axis=-1
+        )
 
     def log_chance(self, distribution: Distribution, raw: Array) -> Array:
         logs = [log_gibbs(*part, 1.0) for part in self._parts(distribution.outputs, distribution.valid)]

@@ -25,7 +25,7 @@ from envpg.learn.world import World
 from envpg.limits import check_whole
 from envpg.search.annealing import Knobs
 
-EXPLORATION = 0.5  # the chance that an exploring lane acts at random
+EXPLORATION = 0.5  # the probability that an exploring lane acts at random
 CRITIC_UPDATES, CRITIC_BATCH = 6, 192
 ACTOR_UPDATES, ACTOR_BATCH = 3, 64
 TARGET_RATE = 0.7
@@ -71,7 +71,7 @@ class ActorCritic:
         )
 
     def sharpness(self, agent: "_Agent", knobs: Knobs) -> Array:
-        """The factor from the actor's outputs to its log chances."""
+        """The factor from the actor's outputs to its log probabilities."""
         return agent.scales.values.deviation / agent.temperature(knobs)
 
     def outlook(self, agent: "_Agent", situation: Situation) -> "ActorCriticOutlook":
@@ -135,8 +135,8 @@ class ActorCriticOutlook:
 
     def behave(self, views: View, exploring: Array, draws: Array) -> Array:
         policy, valid = self.policy(views)
-        chance = EXPLORATION * exploring[:, None]
-        mixed = (1 - chance) * policy + chance * valid / valid.sum(axis=-1, keepdims=True)
+        probability = EXPLORATION * exploring[:, None]
+        mixed = (1 - probability) * policy + probability * valid / valid.sum(axis=-1, keepdims=True)
         return jax.vmap(quantile)(draws[:, 0], mixed)[:, None]
 
     def predict(self, views: View, actions: Array) -> tuple[Array, Array]:

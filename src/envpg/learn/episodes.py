@@ -126,7 +126,7 @@ def play_episodes(
         raise InputError(f"The simulator {ENDED}")
     used = int(lanes.totals.steps.sum(dtype=int))
     if (has_nan := np.isnan(lanes.episodes.costs).any()) or lanes.episodes.running.any():
-        return Sample(np.full(1 + world.limits.expected, np.nan if has_nan else np.inf), [], used)
+        return Sample(np.full(1 + world.constraints.expected, np.nan if has_nan else np.inf), [], used)
     return Sample(*_pooled(world, lanes.totals, limit), used)
 
 
@@ -135,7 +135,7 @@ class Lockstep:
 
     def __init__(self, opened: World, policy: Policy, width: int) -> None:
         self.world, self.policy, self.width, self.steps = opened, policy, width, 0
-        self.cost_columns = 2 * (1 + opened.limits.expected) + 1  # They come first in an outcome.
+        self.cost_columns = 2 * (1 + opened.constraints.expected) + 1  # They come first in an outcome.
 
     def outcomes(self, units: Floats, groups: int, length: int, seed: int) -> Floats:
         """[group, design, number]: the costs and the last state of so many steps. NaN if cut short."""
@@ -195,7 +195,7 @@ def _run(world: World, units: Any, streams: Any, policy: Policy, ticks: Any, key
     """Each lane has a design, and the number of its stream of random numbers."""
     (limit, least_room), width = ticks, len(units)
     lane_keys, zeros = jax.random.split(key, width)[streams], jnp.zeros(width)
-    no_costs = jnp.zeros((width, 1 + world.limits.expected))
+    no_costs = jnp.zeros((width, 1 + world.constraints.expected))
 
     def is_open(lanes: _Lanes) -> Array:
         is_fixed = world.senses.horizon or world.average

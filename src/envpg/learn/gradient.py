@@ -9,7 +9,7 @@ from envpg.core.parameters import Floats
 from envpg.learn.budget import descent
 from envpg.learn.iteration import Training
 from envpg.learn.method import Learner
-from envpg.search.annealing import Annealing, Stretch
+from envpg.search.annealing import Annealing, Schedule
 
 # The estimate is the mean over this many stretches, whose scatter gives its standard error.
 STRETCHES = 20
@@ -33,7 +33,7 @@ def trained(learner: Learner, unit: Floats, steps: int, seed: int) -> tuple[Trai
     """An agent trained at this design, and the steps taken."""
     held = descent(learner.recipe)._replace(warm_up=2.0)
     iterations = steps // learner.recipe.shape.steps
-    state, _ = learner.train(learner.start(unit, seed), Stretch(held, iterations), seed)
+    state, _ = learner.train(learner.start(unit, seed), Schedule(held, iterations), seed)
     return state, iterations * learner.recipe.shape.steps
 
 
@@ -48,7 +48,7 @@ def sample_gradient(
     weights = []
     # Lanes that begin together show only the first steps of episodes, so the first stretch is dropped.
     for number, stretch in enumerate(
-        Stretch(Annealing(knobs, knobs, warm_up=2.0), iterations).split(STRETCHES + 1)
+        Schedule(Annealing(knobs, knobs, warm_up=2.0), iterations).split(STRETCHES + 1)
     ):
         state, report = learner.train(state, stretch, seed + 1 + number)
         if number and report.weight:

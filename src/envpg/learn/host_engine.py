@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, PRNGKeyArray
 
-from envpg.core.constraints import Limits
+from envpg.core.constraints import Constraints
 from envpg.core.external import ExternalSimulator, Orders, Pool, SimulatorFault, Task
 from envpg.core.host_calls import HostCall, guarded
 from envpg.core.problem import Problem
@@ -90,7 +90,9 @@ class HostEngine(eqx.Module):
     copyable = steps_idle_lanes = start_varies = False
 
     @staticmethod
-    def of(problem: Problem, simulator: ExternalSimulator, limits: Limits) -> tuple["HostEngine", Senses]:
+    def of(
+        problem: Problem, simulator: ExternalSimulator, limits: Constraints
+    ) -> tuple["HostEngine", Senses]:
         observation_space, action_space, separate_mask, centres, *_ = simulator.traits
         example, actions = jax.tree.map(_example, nested(observation_space)), actions_of(action_space)
         leaves = _centred(leaves_of(example, observation_space, actions), centres)

@@ -18,7 +18,7 @@ from envpg.learn.recipe import Recipe
 from envpg.learn.rollouts import merged
 from envpg.learn.sizes import size_counts
 from envpg.learn.world import World
-from envpg.search.annealing import Knobs, Stretch, Walk
+from envpg.search.annealing import Knobs, Schedule, Walk
 
 RECENT = 40  # iterations
 # Under AverageCost, a pair perturbed per episode runs this long on average.
@@ -54,7 +54,7 @@ class Report(NamedTuple):
 
 @compiled
 def train(
-    world: World, recipe: Recipe, training: Training, stretch: Stretch, key: PRNGKeyArray
+    world: World, recipe: Recipe, training: Training, stretch: Schedule, key: PRNGKeyArray
 ) -> tuple[Training, Report]:
     """Iterate, up to the first batch with a fault."""
 
@@ -95,10 +95,10 @@ def iterate(
 
     length, costs = episode_means(situation, probe.lanes, probe.batch)
     recent, pull = training.recent.including(gradient[None], RECENT), gradient
-    if world.limits.expected:
+    if world.constraints.expected:
         size = abs(costs[0]) + abs(build_term).sum()  # No constant in the build cost changes it.
-        pricing = pricing.after(world.limits, costs[1:], size, knobs.temperature, pace)
-    if world.limits.functions:
+        pricing = pricing.after(world.constraints, costs[1:], size, knobs.temperature, pace)
+    if world.constraints.functions:
         force = jnp.sqrt((recent.mean**2 + recent.variance).sum())
         pricing, push = pricing.confined(world, unit, force, knobs.design_rate)
         pull += push

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from envpg.core.constraints import Limits, selected
+from envpg.core.constraints import Constraints, selected
 from envpg.core.findings import PER_EPISODE, Check, Finding, idle_findings
 from envpg.core.problem import Problem
 from envpg.core.python_state import attributes, plain_values
@@ -39,7 +39,7 @@ class JaxEngine(eqx.Module):
     copyable = steps_idle_lanes = True
 
     @staticmethod
-    def of(problem: Problem, simulator: Simulator, limits: Limits) -> tuple["JaxEngine", Senses]:
+    def of(problem: Problem, simulator: Simulator, limits: Constraints) -> tuple["JaxEngine", Senses]:
         actions = actions_of(getattr(simulator, "action_space", None))
         design, key = problem.example_design(), new_key(0)
         _check_signatures(simulator)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from envpg.learn.perturbation import Perturbation
-from envpg.learn.rollouts import Batch, Behaviour, Draws, Lanes, Outcomes, Shape, Tally, restart_chances
+from envpg.learn.rollouts import Batch, Behaviour, Draws, Lanes, Outcomes, Shape, Tally, restart_probabilities
 from envpg.learn.world import World
 
 
@@ -56,7 +56,7 @@ def collect_pairs(
             lane >= 0, states, times, world.senses.actions.decode(actions), units, draws.step_keys
         )
 
-        whole = step.terminated | (draws.restarts < restart_chances(world, shape))
+        whole = step.terminated | (draws.restarts < restart_probabilities(world, shape))
         returns = jnp.where(
             pairs.returned, pairs.returns, jnp.where(times == 0, 0.0, pairs.returns) + step.cost
         )

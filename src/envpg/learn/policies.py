@@ -21,7 +21,7 @@ from envpg.learn.networks import Moments, Network
 from envpg.learn.senses import Senses, View
 from envpg.learn.world import World
 
-NEGLIGIBLE_CHANCE = 1e-6
+NEGLIGIBLE_PROBABILITY = 1e-6
 
 
 class NetworkPolicy(Policy):
@@ -29,7 +29,7 @@ class NetworkPolicy(Policy):
     inputs: Moments
     senses: Senses
     design: Design  # for the simulator's own features and mask
-    randomised: bool = False  # if so, the actor's outputs are minus the log chances
+    randomised: bool = False  # if so, the actor's outputs are minus the log probabilities
     known_masks: np.ndarray | None = None  # [state, action], of a separate mask that follows from the state
 
     def __call__(
@@ -102,8 +102,10 @@ def tabulated(policy: NetworkPolicy) -> Policy:
         return TablePolicy(np.asarray(_tabulate(policy)), timed=policy.senses.horizon is not None)
     if (actions.shape, actions.starts) != ((), (0,)):
         return policy
-    chances = np.asarray(_tabulate(policy), float)
-    return table_policy(chances / chances.sum(axis=-1, keepdims=True).clip(1e-300), NEGLIGIBLE_CHANCE)
+    probabilities = np.asarray(_tabulate(policy), float)
+    return table_policy(
+        probabilities / probabilities.sum(axis=-1, keepdims=True).clip(1e-300), NEGLIGIBLE_PROBABILITY
+    )
 
 
 @compiled

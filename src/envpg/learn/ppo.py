@@ -96,12 +96,12 @@ class PPO:
 
         Prices that follow the design need more.
         """
-        power = int(np.clip(np.log2(steps / (ITERATIONS * (4 if world.limits.expected else 1))), 7, 13))
+        power = int(np.clip(np.log2(steps / (ITERATIONS * (4 if world.constraints.expected else 1))), 7, 13))
         lanes = self.lanes or 2 ** ((power + 1) // 2)
         share = self.greedy_share
         if share is None:
             # Greedy choices may circle for ever, and whole episodes say less than steps.
-            has_purpose = world.space.smooth.any() or world.limits.expected > 0
+            has_purpose = world.space.smooth.any() or world.constraints.expected > 0
             useful = has_purpose and not isinstance(world.senses.actions, Choices)
             share = useful * (0.25 if perturb == "step" else 0.5)
         greedy = 2 * round(share * lanes / 2)
@@ -124,7 +124,7 @@ class PPO:
         )
 
     def sharpness(self, agent: "_Agent", knobs: Knobs) -> Any:
-        """The factor from the actor's outputs to its log chances."""
+        """The factor from the actor's outputs to its log probabilities."""
         return np.ones((), np.float32)
 
     def outlook(self, agent: "_Agent", situation: Situation) -> "_Outlook":
@@ -188,25 +188,29 @@ class _Outlook:
         views, actions = merged(rows_of((batch.views, batch.actions), noisy))
         values = self.values(views)
         errors = targets[noisy] - values.reshape(shape.length, -1)
-        excess = advantages(errors, batch.ended[noisy], TRACE_DECAY * world.discount).ravel()
-        old_log_chances = self.actions.log_chance(actor.parameters(*self._inputs(views, old_scales)), actions)
+        violation = advantages(errors, batch.ended[noisy], TRACE_DECAY * world.discount).ravel()
+        old_log_probabilities = self.actions.log_chance(
+            actor.parameters(*self._inputs(views, old_scales)), actions
+        )
 
-        scales, factor, shift = old_scales.including(world.sense(views, unit)[0], values + excess)
+        scales, factor, shift = old_scales.including(world.sense(views, unit)[0], values + violation)
         inputs, valid = self._inputs(views, scales)
-        returns = (values + excess - scales.values.mean) / scales.values.deviation
-        noise = excess.std() / scales.values.deviation
-        excess = (excess - excess.mean()) / jnp.maximum(excess.std(), 1e-6 * scales.values.deviation)
+        returns = (values + violation - scales.values.mean) / scales.values.deviation
+        noise = violation.std() / scales.values.deviation
+        violation = (violation - violation.mean()) / jnp.maximum(
+            violation.std(), 1e-6 * scales.values.deviation
+        )
 
         if isinstance(self.actions, Choices):
             earlier = actor.parameters._replace(network=average)(*self._inputs(views, old_scales))
-            gains = excess * (self.actions.log_chance(earlier, actions) - old_log_chances)
+            gains = violation * (self.actions.log_chance(earlier, actions) - old_log_probabilities)
             trust = trusted(trust, gains, noise)
 
         def actor_loss(actor: _Actor, rows: Array) -> Array:
             distribution = actor(inputs[rows], valid[rows])
-            log_ratios = self.actions.log_chance(distribution, actions[rows]) - old_log_chances[rows]
+            log_ratios = self.actions.log_chance(distribution, actions[rows]) - old_log_probabilities[rows]
             penalty = self.actions.penalty(distribution, ENTROPY_WEIGHT * knobs.temperature)
-            return clipped_loss(jnp.exp(log_ratios.clip(max=2.0)), excess[rows]) + penalty
+            return clipped_loss(jnp.exp(log_ratios.clip(max=2.0)), violation[rows]) + penalty
 
         def critic_loss(critic: Network, rows: Array) -> Array:
             return ((_standard_values(critic, inputs[rows]) - returns[rows]) ** 2).mean()
@@ -216,8 +220,8 @@ class _Outlook:
         critic = critic.descended(critic_loss, minibatches, CRITIC_RATE * knobs.network_rate)
         actor = actor.descended(actor_loss, minibatches, pace * ACTOR_RATE * knobs.network_rate)
 
-        log_chances = self.actions.log_chance(actor.parameters(inputs, valid), actions)
-        moved = ((log_chances - old_log_chances) ** 2).mean() / 2
+        log_probabilities = self.actions.log_chance(actor.parameters(inputs, valid), actions)
+        moved = ((log_probabilities - old_log_probabilities) ** 2).mean() / 2
         pace *= ((trust * MOVEMENT * knobs.network_rate / (moved + 1e-20)) ** 0.25).clip(0.5, 1.2)
         actor = actor._replace(parameters=actor.parameters.within(*spread_limits(knobs.temperature)))
         average = optax.incremental_update(actor.parameters.network, average, AVERAGING)

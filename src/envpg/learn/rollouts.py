@@ -83,7 +83,7 @@ class Lanes(NamedTuple):
         First episodes are cut at scattered times, or else each batch would see one slice of a horizon.
         """
         shares = 1 - jnp.arange(count) * GOLDEN_RATIO % 1
-        tally = Tally(*jnp.zeros((2, count, 3 + world.limits.expected)))
+        tally = Tally(*jnp.zeros((2, count, 3 + world.constraints.expected)))
         return Lanes(world.blank_states(count), tally, shares * (world.senses.horizon or jnp.inf))
 
     def overdue(self, world: World, shape: Shape) -> Array:
@@ -132,13 +132,13 @@ class Draws(NamedTuple):
     @staticmethod
     def of(world: World, perturbation: Perturbation, size: tuple[int, int], key: PRNGKeyArray) -> "Draws":
         keys, nudge_key, chance_key = jax.random.split(key, 3)
-        chances = jax.random.uniform(chance_key, (*size, 1 + parts(world.senses.actions)))
+        probabilities = jax.random.uniform(chance_key, (*size, 1 + parts(world.senses.actions)))
         nudges = perturbation.nudges(nudge_key, size)
         reset_keys, step_keys = jax.random.split(keys, (2, *size))
-        return Draws(reset_keys, step_keys, nudges, chances[..., 1:], chances[..., 0])
+        return Draws(reset_keys, step_keys, nudges, probabilities[..., 1:], probabilities[..., 0])
 
 
-def restart_chances(world: World, shape: Shape) -> Array:
+def restart_probabilities(world: World, shape: Shape) -> Array:
     endless_explorer = (jnp.arange(shape.lanes) < shape.explorers) & (world.senses.horizon is None)
     return jnp.maximum(world.cut, EXPLORER_RESTART * endless_explorer)
 
@@ -185,7 +185,7 @@ def collect_steps(
         )
 
         step, own = rows_of((step, outcomes), np.s_[: shape.lanes])
-        whole = step.terminated | (draws.restarts < restart_chances(world, shape))
+        whole = step.terminated | (draws.restarts < restart_probabilities(world, shape))
         ended = whole | lanes.overdue(world, shape)
         lanes = lanes.after(step, whole, ended)
         return lanes, Batch(

@@ -10,11 +10,11 @@ from envpg.learn.actions import Choices
 from envpg.learn.actor_critic import ActorCritic
 from envpg.learn.budget import (
     descent,
-    discrete_heats,
-    population_heats,
-    racing_heats,
-    single_heats,
-    trial_heats,
+    discrete_rounds,
+    population_rounds,
+    racing_rounds,
+    single_rounds,
+    trial_rounds,
 )
 from envpg.learn.episodes import longest_episode
 from envpg.learn.estimators import ESTIMATORS, EstimatorName
@@ -23,12 +23,12 @@ from envpg.learn.recipe import Recipe
 from envpg.learn.world import World
 from envpg.limits import MIN_STEPS, check_whole
 from envpg.search.annealing import PAPER_ANNEALING, Annealing
+from envpg.search.halving import Round
 from envpg.search.moves import combinations
-from envpg.search.race import Heat
 
 # Algorithm 1 looks one step ahead, which suits episodes up to about this long.
 SHORT = 25
-ENOUGH_HEATS = 8
+ENOUGH_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Learn:
         short = routing or world.reach <= SHORT
         # Algorithm 1's actor leaps to the best action, so it cannot hold the odds that a constraint may need.
         algorithm = self.algorithm or (
-            ActorCritic() if one_choice and short and not world.limits.expected else PPO()
+            ActorCritic() if one_choice and short and not world.constraints.expected else PPO()
         )
         if isinstance(algorithm, ActorCritic) and not one_choice:
             raise InputError('Algorithm 1 needs Discrete actions: use method="learn", which picks PPO')
@@ -94,13 +94,13 @@ class Learn:
             raise InputError(f"A batch must fit the budget, and have an even number of lanes, got {shape}")
         return Recipe(algorithm, shape, perturb, self.estimator, self.score_term)
 
-    def plan(self, problem: Problem, world: World, safe: Perturb, steps: int) -> tuple[Recipe, list[Heat]]:
+    def plan(self, problem: Problem, world: World, safe: Perturb, steps: int) -> tuple[Recipe, list[Round]]:
         """How to spend the steps: on a race, with batches small enough to allow one, or on one start."""
         longest, recipe = longest_episode(world), self.recipe(world, safe, steps)
         episode = 0 if longest == float("inf") else int(longest)
-        trials = list[Heat]()
-        if world.limits.expected:
-            trials, kept = trial_heats(steps, recipe.shape, self.annealing or descent(recipe), 4 * episode)
+        trials = list[Round]()
+        if world.constraints.expected:
+            trials, kept = trial_rounds(steps, recipe.shape, self.annealing or descent(recipe), 4 * episode)
             if kept > steps / 2:
                 raise InputError(
                     "steps are too few to test a bound on an expected cost: raise them at least fourfold"
@@ -111,30 +111,32 @@ class Learn:
                 raise InputError("This problem is searched, which chooses its own starts: leave starts out")
             recipe = self.recipe(world, safe, steps // self.starts)
             annealing = self.annealing or descent(recipe)
-            heats = population_heats(steps // self.starts, recipe.shape, annealing, self.starts, episode)
-            return recipe, heats + trials
+            rounds = population_rounds(steps // self.starts, recipe.shape, annealing, self.starts, episode)
+            return recipe, rounds + trials
         if self.searches(problem):
-            raced, heats = self._race(problem, world, safe, steps, episode)
-            if heats:  # Its batches are no larger, so the trials still fit.
-                return raced, heats + trials
+            raced, rounds = self._race(problem, world, safe, steps, episode)
+            if rounds:  # Its batches are no larger, so the trials still fit.
+                return raced, rounds + trials
             warnings.warn(
                 f"{steps:,} steps allow no global search, only one start: raise steps", stacklevel=6
             )
-        return recipe, single_heats(steps, recipe.shape, self.annealing or descent(recipe)) + trials
+        return recipe, single_rounds(steps, recipe.shape, self.annealing or descent(recipe)) + trials
 
     def _race(
         self, problem: Problem, world: World, safe: Perturb, steps: int, episode: int
-    ) -> tuple[Recipe, list[Heat]]:
+    ) -> tuple[Recipe, list[Round]]:
         discrete = combinations(problem.space) > 1
         if discrete and not problem.movable_rows:
             recipe = self.recipe(world, safe, max(steps // 8, MIN_STEPS))
-            return recipe, discrete_heats(steps, recipe.shape, self.annealing or descent(recipe), 8 * episode)
+            return recipe, discrete_rounds(
+                steps, recipe.shape, self.annealing or descent(recipe), 8 * episode
+            )
         for runs in (8, 32, 128, 512):
             recipe = self.recipe(world, safe, max(steps // runs, MIN_STEPS))
-            heats = racing_heats(steps, recipe.shape, 20 * episode, discrete)
-            if len(heats) >= ENOUGH_HEATS:
+            rounds = racing_rounds(steps, recipe.shape, 20 * episode, discrete)
+            if len(rounds) >= ENOUGH_ROUNDS:
                 break
-        return recipe, heats
+        return recipe, rounds
 
 
 PAPER = Learn(

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from envpg.core.constraints import Limits
+from envpg.core.constraints import Constraints
 from envpg.core.external import ExternalSimulator
 from envpg.core.objectives import AverageCost
 from envpg.core.problem import Problem
@@ -36,9 +36,9 @@ class World(eqx.Module):
     space: DesignSpace
     discount: Any
     build_cost: Callable[[Design], Array]
-    limits: Limits
+    constraints: Constraints
     average: bool  # whether the objective is the cost per step
-    # Set for each iteration: the chance of cutting an episode after a step, and what auxiliary costs add.
+    # Set for each iteration: the probability of cutting an episode after a step, and what auxiliary costs add.
     cut: Any
     prices: Any
 
@@ -56,7 +56,7 @@ class World(eqx.Module):
         design = problem.example_design()
         discount = np.array(problem.objective.discount, float)
         build_cost = problem.prepared_build_cost(design)
-        limits = problem.prepared_limits(design)
+        limits = problem.prepared_constraints(design)
         engine, senses = (
             JaxEngine.of(problem, simulator, limits)
             if isinstance(simulator, Simulator)
@@ -91,7 +91,7 @@ class World(eqx.Module):
     ) -> Step:
         """Its `cost` has the auxiliary costs priced in. `auxiliary_costs` is [lane, cost], the cost first."""
         step = self.engine.step(where, states, actions, self.space, _rows(units, len(keys)), keys)
-        rates = self.prices * self.limits.factors[: self.limits.expected]
+        rates = self.prices * self.constraints.factors[: self.constraints.expected]
         at_horizon = False if self.senses.horizon is None else times + 1 >= self.senses.horizon
         return Step(
             step.state,
@@ -110,7 +110,7 @@ class World(eqx.Module):
 
     def priced(self, unit: Any) -> tuple[Array, Array]:
         """The build cost, and its gradient in the cube."""
-        cost, gradient = self.space.value_and_slopes(self.build_cost, self.space.numbers(unit))
+        cost, gradient = self.space.value_and_grad(self.build_cost, self.space.numbers(unit))
         return cost, gradient * self.space.scale
 
     def perturbation(self, unit: Array, spread: Array) -> Perturbation:

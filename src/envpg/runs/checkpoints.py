@@ -1,4 +1,4 @@
-"""The state of a search between heats, as plain arrays. Two are kept, in case the newer is damaged."""
+"""The state of a search between rounds, as plain arrays. Two are kept, in case the newer is damaged."""
 
 import errno
 import time
@@ -14,7 +14,7 @@ from envpg.errors import InputError
 from envpg.runs.folder import replacing
 from envpg.runs.history import Record, under
 from envpg.runs.result import DAMAGE
-from envpg.search.race import Runner, Standings
+from envpg.search.halving import Candidate, SearchState
 
 # Checkpoints are at least this many seconds apart, and take at most this share of the time.
 INTERVAL, SHARE = 1.0, 0.02
@@ -23,7 +23,7 @@ Arrays = dict[str, np.ndarray]
 
 
 class Progress(NamedTuple):
-    standings: Standings
+    search: SearchState
     records: tuple[Record, ...] = ()
     seconds: float = 0.0
     final_costs: np.ndarray = np.zeros(0)  # once the search is over and its answer has been measured
@@ -43,7 +43,7 @@ class Checkpoints:
         `episodes` gives the transcript of an external simulator so far.
         """
         self.folder, self.fingerprint, self.episodes = folder, fingerprint, episodes
-        self.runner: Any = jax.tree.structure(Runner(state, np.zeros(0), 0.0, 0.0))
+        self.candidate: Any = jax.tree.structure(Candidate(state, np.zeros(0), 0.0, 0.0))
         self.names = list(design)
         self.due = time.monotonic() + INTERVAL
         self.warned = False
@@ -78,7 +78,7 @@ class Checkpoints:
         began = time.monotonic()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with replacing(self.folder / f"state-{progress.standings.heats_run:06}.npz") as file:
+            with replacing(self.folder / f"state-{progress.search.rounds_run:06}.npz") as file:
                 np.savez(file, **self._arrays(progress))
             for old in self._paths()[:-2]:
                 old.unlink()
@@ -94,35 +94,35 @@ class Checkpoints:
         return sorted(self.folder.glob("state-*.npz"))
 
     def _arrays(self, progress: Progress) -> dict[str, Any]:
-        standings, records, seconds, final_costs = progress
-        runners = [*standings.leaders, *filter(None, [standings.fallback])]
-        columns = zip(*map(jax.tree.leaves, runners), strict=True)
+        search, records, seconds, final_costs = progress
+        candidates = [*search.leaders, *filter(None, [search.fallback])]
+        columns = zip(*map(jax.tree.leaves, candidates), strict=True)
         return {
             "fingerprint": self.fingerprint,
-            "counts": [standings.heats_run, standings.steps, len(standings.leaders)],
+            "counts": [search.rounds_run, search.steps, len(search.leaders)],
             "seconds": seconds,
             "final_costs": final_costs,
             **{f"episodes/{name}": array for name, array in self.episodes().items()},
-            "tried": sorted(standings.tried),
+            "tried": sorted(search.tried),
             "records": [record[:4] for record in records],
             **{
                 f"design/{i}": [record.design[name] for record in records]
                 for i, name in enumerate(self.names)
             },
-            **{f"runners/{i}": np.stack(column) for i, column in enumerate(columns)},
+            **{f"candidates/{i}": np.stack(column) for i, column in enumerate(columns)},
         }
 
     def _progress(self, arrays: dict[str, np.ndarray]) -> Progress:
-        heats_run, steps, leaders = arrays["counts"].tolist()
-        columns = [arrays[f"runners/{i}"] for i in range(self.runner.num_leaves)]
-        runners = [
-            Runner(*jax.tree.unflatten(self.runner, [column[row, ...] for column in columns]))
+        rounds_run, steps, leaders = arrays["counts"].tolist()
+        columns = [arrays[f"candidates/{i}"] for i in range(self.candidate.num_leaves)]
+        candidates = [
+            Candidate(*jax.tree.unflatten(self.candidate, [column[row, ...] for column in columns]))
             for row in range(len(columns[0]))
         ]
-        runners = [Runner(runner.state, *map(_native, runner[1:])) for runner in runners]
+        candidates = [Candidate(candidate.state, *map(_native, candidate[1:])) for candidate in candidates]
         tried = frozenset(map(tuple, arrays["tried"].tolist()))
-        standings = Standings(
-            heats_run, tuple(runners[:leaders]), steps, next(iter(runners[leaders:]), None), tried
+        search = SearchState(
+            rounds_run, tuple(candidates[:leaders]), steps, next(iter(candidates[leaders:]), None), tried
         )
         records = tuple(
             Record(
@@ -134,7 +134,7 @@ class Checkpoints:
             )
             for row, (share, taken, cost, norm) in enumerate(arrays["records"].tolist())
         )
-        return Progress(standings, records, float(arrays["seconds"]), arrays["final_costs"])
+        return Progress(search, records, float(arrays["seconds"]), arrays["final_costs"])
 
 
 def _native(array: Any) -> Any:

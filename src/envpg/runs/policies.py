@@ -38,7 +38,7 @@ def to_arrays(policy: Policy) -> dict[str, Any]:
     if isinstance(policy, TablePolicy):
         return {"timed_actions" if policy.timed else "actions": policy.actions}
     if isinstance(policy, RandomTablePolicy):
-        return {"chances": policy.chances}
+        return {"chances": policy.probabilities}
     if isinstance(policy, WaitingPolicy):
         return policy.arrays
     if not isinstance(policy, NetworkPolicy):

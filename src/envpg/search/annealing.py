@@ -46,7 +46,7 @@ class Annealing(NamedTuple):
 PAPER_ANNEALING = Annealing(Knobs(0.3, 0.05, 0.004, 5e-3), Knobs(0.005, 0.015, 2e-4, 5e-4), warm_up=0.1)
 
 
-class Stretch(NamedTuple):
+class Schedule(NamedTuple):
     """Some iterations that cover part of an annealing."""
 
     annealing: Annealing
@@ -62,11 +62,11 @@ class Stretch(NamedTuple):
         """The share of the annealing that one iteration covers."""
         return (self.end - self.begin) / self.iterations
 
-    def split(self, parts: int = 200) -> list["Stretch"]:
+    def split(self, parts: int = 200) -> list["Schedule"]:
         marks = sorted({self.iterations * part // parts for part in range(parts + 1)})
         shares = [self.begin + (self.end - self.begin) * mark / self.iterations for mark in marks]
         return [
-            Stretch(self.annealing, marks[i + 1] - marks[i], shares[i], shares[i + 1])
+            Schedule(self.annealing, marks[i + 1] - marks[i], shares[i], shares[i + 1])
             for i in range(len(marks) - 1)
         ]
 

@@ -1,7 +1,7 @@
 """The augmented Lagrangian (Hestenes, Powell and Rockafellar), for exact costs.
 
-In each round, the design descends on the cost plus a penalty whose slope in each excess is its price.
-Between rounds the multipliers take those prices, and the penalty stiffens unless the excess fell fast.
+In each round, the design descends on the cost plus a penalty whose slope in each violation is its price.
+Between rounds the multipliers take those multipliers, and the penalty stiffens unless the violation fell fast.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from envpg.core.constraints import ALLOWED_EXCESS
+from envpg.core.constraints import ALLOWED_VIOLATION
 
 # Rounds aim this share inside each bound, so that they come to rest on its right side.
 AIM = 2e-8
@@ -21,50 +21,55 @@ PROGRESS = 0.2
 
 
 class Lagrangian(NamedTuple):
-    multipliers: Any  # [excess]
+    multipliers: Any  # [violation]
     stiffness: Any
     size: Any  # of the cost; 0 until one has been seen
     gap: Any  # how far the last round was from the end
 
     @staticmethod
-    def begin(excesses: int) -> "Lagrangian":
-        return Lagrangian(np.zeros(excesses), np.array(0.0), np.array(0.0), np.array(np.inf))
+    def begin(violations: int) -> "Lagrangian":
+        return Lagrangian(np.zeros(violations), np.array(0.0), np.array(0.0), np.array(np.inf))
 
     def first(self, count: int) -> "Lagrangian":
         return self._replace(multipliers=self.multipliers[:count])
 
-    def reaches(self, excess: Any) -> Any:
-        """The prices before they are cut off at zero."""
-        return self.multipliers + self.stiffness * (excess + AIM)
+    def reaches(self, violation: Any) -> Any:
+        """The multipliers before they are cut off at zero."""
+        return self.multipliers + self.stiffness * (violation + AIM)
 
-    def prices(self, excess: Any) -> Any:
-        return self.reaches(excess).clip(0)
+    def estimates(self, violation: Any) -> Any:
+        return self.reaches(violation).clip(0)
 
-    def penalty(self, excess: Array) -> Array:
-        counted = self._counted(excess)
+    def penalty(self, violation: Array) -> Array:
+        counted = self._counted(violation)
         return counted @ (self.multipliers + self.stiffness / 2 * counted)
 
-    def is_over(self, excess: Array) -> Array:
+    def is_over(self, violation: Array) -> Array:
         """Whether a round that rests here meets the constraints at no needless cost, or never will."""
-        tight = self.prices(excess) @ (-excess).clip(0) <= SLACK * self.size
+        tight = self.estimates(violation) @ (-violation).clip(0) <= SLACK * self.size
         hopeless = self.stiffness > LAST_STIFFNESS * self.size
-        return (self.size > 0) & ((excess <= ALLOWED_EXCESS).all() & tight | hopeless)
+        return (self.size > 0) & ((violation <= ALLOWED_VIOLATION).all() & tight | hopeless)
 
-    def next_round(self, excess: Array, size: Array, rested: Array) -> "Lagrangian":
+    def next_round(self, violation: Array, size: Array, rested: Array) -> "Lagrangian":
         """`size` is that of the cost, and counts only the first time."""
-        gap = abs(self._counted(excess)).max()
+        gap = abs(self._counted(violation)).max()
         size = jnp.where(self.size > 0, self.size, jnp.where(size > 0, size, 1.0))
         factor = jnp.where(rested, STIFFENING, 2.0)
         stiffness = self.stiffness * jnp.where(gap > PROGRESS * self.gap, factor, 1.0)
         return Lagrangian(
-            self.prices(excess),
+            self.estimates(violation),
             jnp.maximum(stiffness, FIRST_STIFFNESS * size),
             size,
             jnp.where(self.size > 0, gap, jnp.inf),
         )
 
-    def _counted(self, excess: Array) -> Array:
-        """The excess, down to where its price is zero."""
+    def _counted(self, violation: Array) -> Array:
+        """The violation, down to where its price is zero."""
         return jnp.maximum(
-            excess + AIM, -self.multipliers / jnp.where(self.stiffness > 0, self.stiffness, 1.0)
+            violation + AIM, -self.multipliers / jnp.where(self.stiffness > 0, self.stiffness, 1.0)
         )
+
+
+def merit_penalty(multipliers: Any, violation: Any) -> float:
+    """An exact penalty for ranking: at twice the multipliers, being infeasible gains nothing."""
+    return 2 * float(multipliers @ violation.clip(0))

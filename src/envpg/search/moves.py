@@ -14,7 +14,7 @@ Parameters = Mapping[str, Real]
 
 # Shares of a parameter's scale. Sizes are mixed, since some optima lie a hair from a cliff.
 JITTER, SHOVE = (0.005, 0.1), (0.02, 0.1)
-SHOVE_CHANCE = 2 / 3
+SHOVE_PROBABILITY = 2 / 3
 WIDE = 8  # An Integer with more values than this cannot be crossed by single steps alone.
 MOST_TRADED, MOST_DRAWN = 12, 512
 
@@ -24,13 +24,13 @@ def start(parameters: Parameters, rng: np.random.Generator, first: bool) -> Desi
 
 
 def move(
-    parameters: Parameters, design: Design, relocation_chance: float, rng: np.random.Generator
+    parameters: Parameters, design: Design, relocation_probability: float, rng: np.random.Generator
 ) -> Design:
     """Relocate or shove one row of some `Points`, or else jitter every parameter."""
     movable = [(name, kind) for name, kind in parameters.items() if isinstance(kind, Points)]
-    size, relocates = _log_uniform(JITTER, rng), rng.random() < relocation_chance
+    size, relocates = _log_uniform(JITTER, rng), rng.random() < relocation_probability
     moved = dict(design)
-    if movable and (relocates or rng.random() < SHOVE_CHANCE):
+    if movable and (relocates or rng.random() < SHOVE_PROBABILITY):
         name, points = movable[rng.integers(len(movable))]
         row, rows = rng.integers(points.count), design[name].copy()
         shove = rng.normal(0, _log_uniform(SHOVE, rng) * points.scale[row])

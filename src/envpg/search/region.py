@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from envpg.core.compiling import compiled
-from envpg.core.constraints import ALLOWED_EXCESS, Limits
+from envpg.core.constraints import ALLOWED_VIOLATION, Constraints
 from envpg.core.parameters import Floats
 from envpg.core.problem import Problem
 from envpg.core.space import DesignSpace
@@ -15,15 +15,17 @@ from envpg.core.space import DesignSpace
 # The nearest design lies this far inside each bound, which float32 will not undo.
 INSIDE = 1e-6
 
-_values, _excess, _slopes = map(compiled, (Limits.design_values, Limits.design_excess, Limits.design_slopes))
-_value_and_slopes = compiled(DesignSpace.value_and_slopes)
+_values, _violation, _slopes = map(
+    compiled, (Constraints.design_values, Constraints.design_violation, Constraints.design_jacobian)
+)
+_value_and_grad = compiled(DesignSpace.value_and_grad)
 
 
 class Region:
     def __init__(self, problem: Problem) -> None:
         with jax.enable_x64(True):
             self.space = problem.space
-            self.limits = problem.prepared_limits(problem.example_design())
+            self.constraints = problem.prepared_constraints(problem.example_design())
             self._build_cost = problem.build_cost and problem.prepared_build_cost(problem.example_design())
 
     def build_cost(self, unit: Floats) -> tuple[float, Floats]:
@@ -31,29 +33,29 @@ class Region:
         if self._build_cost is None:
             return 0.0, np.zeros(self.space.size)
         with jax.enable_x64(True):
-            cost, slopes = _value_and_slopes(self.space, self._build_cost, self.space.numbers(unit))
+            cost, slopes = _value_and_grad(self.space, self._build_cost, self.space.numbers(unit))
         return float(cost), np.asarray(slopes)
 
-    def constraint_slopes(self, unit: Floats, prices: Floats) -> Floats:
-        """What the constraints on the design add to the gradient in the cube, at these prices of all."""
-        own = prices[self.limits.expected :]
+    def constraint_gradient(self, unit: Floats, multipliers: Floats) -> Floats:
+        """What the constraints on the design add to the Lagrangian's gradient in the unit cube."""
+        own = multipliers[self.constraints.expected :]
         return own @ self._slopes(unit) if own.any() else np.zeros(self.space.size)
 
     def values(self, numbers: Floats) -> Floats:
         """The quantities that are bounded."""
         return self._ask(_values, numbers)
 
-    def excess(self, unit: Floats) -> Floats:
-        return self._ask(_excess, self.space.numbers(unit))
+    def violation(self, unit: Floats) -> Floats:
+        return self._ask(_violation, self.space.numbers(unit))
 
     def holds(self, unit: Floats) -> bool:
-        return bool((self.excess(unit) <= ALLOWED_EXCESS).all())
+        return bool((self.violation(unit) <= ALLOWED_VIOLATION).all())
 
     def shortfall(self, unit: Floats) -> float:
-        """0 if some design with these discrete values could be found that meets them, and else the excess."""
+        """0 if some design with these discrete values could be found that meets them, and else the violation."""
         if self.holds(self.nearest(unit)):
             return 0.0
-        return float(np.nan_to_num(self.excess(unit), nan=1e30).clip(0).sum())
+        return float(np.nan_to_num(self.violation(unit), nan=1e30).clip(0).sum())
 
     def nearest(self, unit: Floats) -> Floats:
         """The nearest design that meets them by moving `Real` parameters, or this one if none was found."""
@@ -70,7 +72,11 @@ class Region:
             return ((point - unit) ** 2).sum() / 2, point - unit
 
         box = np.where(self.space.smooth, [0 * unit, self.space.extent], unit).T
-        room = {"type": "ineq", "fun": lambda x: -self.excess(x) - margins, "jac": lambda x: -self._slopes(x)}
+        room = {
+            "type": "ineq",
+            "fun": lambda x: -self.violation(x) - margins,
+            "jac": lambda x: -self._slopes(x),
+        }
         found = minimize(distance, unit, jac=True, method="SLSQP", bounds=box, constraints=room, tol=1e-12)
         return found.x.clip(0, self.space.extent)
 
@@ -78,7 +84,7 @@ class Region:
         return self._ask(_slopes, self.space.numbers(unit))
 
     def _ask(self, question: Callable[..., Any], numbers: Floats) -> Floats:
-        if not self.limits.functions:
+        if not self.constraints.functions:
             return np.zeros(0)
         with jax.enable_x64(True):
-            return np.asarray(question(self.limits, self.space, numbers))
+            return np.asarray(question(self.constraints, self.space, numbers))

@@ -11,7 +11,7 @@ from envpg.core.compiling import compiled
 from envpg.core.parameters import Floats, describe
 from envpg.core.softness import greedy
 from envpg.errors import InputError, SolveError
-from envpg.exact.chain import as_chances, significant
+from envpg.exact.chain import as_probabilities, significant
 from envpg.exact.direct import recurrent_classes
 from envpg.exact.known import KnownProblem
 from envpg.exact.policy_iteration import terminating_actions
@@ -66,7 +66,9 @@ def no_optimum(known: KnownProblem, question: Question) -> SolveError:
             f"{at}, the entropy form is unbounded below: its bonus pays the policy for circling. "
             'Use regulariser="kl", a lower temperature, or Discounted'
         )
-    priced = ", perhaps only at the price of a constraint that rewards circling" * bool(known.limits.expected)
+    priced = ", perhaps only at the price of a constraint that rewards circling" * bool(
+        known.constraints.expected
+    )
     return SolveError(
         f"{at}, the cost is not finite or policy iteration did not settle: "
         f"look for NaN in the model or the build cost, or a cycle whose total cost is negative{priced}"
@@ -106,6 +108,6 @@ def _symptoms(known: KnownProblem, question: Question) -> tuple:
         _, ends, given_up = terminating_actions(chain, greedy(chain.costs, chain.valid))
         ends |= given_up
     if known.rules.average and (chain.matrix is not None or chain.transitions is not None):
-        chances = as_chances(analysis.policy[: chain.size], chain.valid)
-        edges = chances.argmax(axis=-1), *significant(chain.edges(chances))
+        probabilities = as_probabilities(analysis.policy[: chain.size], chain.valid)
+        edges = probabilities.argmax(axis=-1), *significant(chain.edges(probabilities))
     return analysis.stalled, chain.transitions is not None and not chain.factorise, ends, edges
