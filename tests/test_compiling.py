@@ -109,7 +109,7 @@ def test_a_problem_with_other_numbers_compiles_nothing_and_has_its_own_answer(me
 
 
 def test_a_search_on_many_threads_compiles_one_program(monkeypatch):
-    monkeypatch.setattr("envpg.driver.spread.cpu_count", lambda: 4)
+    monkeypatch.setattr("envpg.driver.parallel.cpu_count", lambda: 4)
     with compiled_names() as names:
         envpg.solve(leaving(4, envpg.FiniteHorizon(11)))
     assert [name for name in names if "lambda" not in name] == ["jit(descend)"]

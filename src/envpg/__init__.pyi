@@ -1,5 +1,10 @@
 from . import gym as gym, relay as relay, sheets as sheets
 from .core.constraints import Constraint as Constraint, ConstraintResult as ConstraintResult
+from .core.controller import Controller as Controller
+from .driver.codesign import CoDesign as CoDesign
+from .envs.rollout import Decision as Decision
+from .learn.agent import Agent as Agent
+from .learn.design_gradient import DesignGradient as DesignGradient, Estimate as Estimate
 from .core.findings import Check as Check
 from .core.intervals import Interval as Interval
 from .core.model import Model as Model

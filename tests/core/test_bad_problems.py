@@ -8,7 +8,7 @@ from gymnasium.spaces import Discrete
 from problems import leaving, lottery, tabular
 
 import envpg
-from envpg.learn.world import World
+from envpg.envs.problem import SampledProblem
 
 GOOD = envpg.Tables(
     successors=np.array([[[0, 1]], [[1, 1]]]),
@@ -181,7 +181,7 @@ def test_an_array_is_read_afresh_in_each_precision():
     problem = tabular(lambda design: GOOD._replace(costs=costs * design["z"]), envpg.UntilTerminal())
     gc.disable()
     try:
-        kept = [World.of(problem.sampled()), envpg.optimal_policy(problem, {"z": 1})]
+        kept = [SampledProblem.of(problem.sampled()), envpg.optimal_policy(problem, {"z": 1})]
         assert kept[1].cost == pytest.approx(2 / 3, rel=1e-14)
         assert (costs * jnp.ones(())).dtype == jnp.float32
     finally:

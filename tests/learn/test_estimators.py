@@ -10,9 +10,9 @@ import envpg
 from envpg.core.sampling import new_key
 from envpg.core.softness import gibbs
 from envpg.learn.actor_critic import actor_losses
-from envpg.learn.estimators import ESTIMATORS, Evidence
-from envpg.learn.perturbation import Perturbation, mirrored
-from envpg.learn.probing import td_target
+from envpg.learn.estimators import ESTIMATORS, Samples
+from envpg.learn.perturbation import Perturbation
+from envpg.learn.agent import td_target
 
 STEPS, REPEATS = 64, 4_000
 RNG = np.random.default_rng(0)
@@ -20,16 +20,20 @@ TRUE_VALUES, TRUE_SLOPES = RNG.normal(20, 5, STEPS), RNG.normal(1, 1, (STEPS, 3)
 CRITIC = TRUE_VALUES + RNG.normal(0, 0.1, STEPS), 0.8 * TRUE_SLOPES + 0.5
 
 
-def estimates(name, unit=(0.5, 0.5, 0.5), twins=False):
+def both_sides(offsets):
+    return jnp.stack([offsets, -offsets])
+
+
+def estimates(name, unit=(0.5, 0.5, 0.5), antithetic=False):
     """Many independent estimates: their mean's error in standard errors, and their variance."""
     perturbation = Perturbation.around(jnp.array(unit), 0.1, jnp.ones(3))
 
     def estimate(key):
-        nudge_key, noise_key = jax.random.split(key)
-        nudges = perturbation.nudges(nudge_key, (STEPS,))
-        nudges = mirrored(nudges) if twins else nudges[None]
-        targets = TRUE_VALUES + (nudges * TRUE_SLOPES).sum(-1) + 0.1 * jax.random.normal(noise_key, (STEPS,))
-        return ESTIMATORS[name](Evidence(nudges, perturbation.precision, targets, *CRITIC))
+        offset_key, noise_key = jax.random.split(key)
+        offsets = perturbation.sample(offset_key, (STEPS,))
+        offsets = both_sides(offsets) if antithetic else offsets[None]
+        targets = TRUE_VALUES + (offsets * TRUE_SLOPES).sum(-1) + 0.1 * jax.random.normal(noise_key, (STEPS,))
+        return ESTIMATORS[name](Samples(offsets, perturbation.precision, targets, *CRITIC))
 
     found = np.array(jax.jit(jax.vmap(estimate))(jax.random.split(new_key(0), REPEATS)), float)
     error = abs(found.mean(axis=0) - TRUE_SLOPES.mean(axis=0))
@@ -38,10 +42,10 @@ def estimates(name, unit=(0.5, 0.5, 0.5), twins=False):
 
 @pytest.mark.parametrize("name", ["residual", "baseline", "compatible", "perturbation"])
 @pytest.mark.parametrize(
-    ("unit", "twins"), [((0.5, 0.5, 0.5), False), ((0, 1, 0.05), False), ((0, 1, 0.05), True)]
+    ("unit", "antithetic"), [((0.5, 0.5, 0.5), False), ((0, 1, 0.05), False), ((0, 1, 0.05), True)]
 )
-def test_unbiased_for_a_wrong_critic_also_at_bounds(name, unit, twins):
-    assert estimates(name, unit, twins)[0] < 4
+def test_unbiased_for_a_wrong_critic_also_at_bounds(name, unit, antithetic):
+    assert estimates(name, unit, antithetic)[0] < 4
 
 
 def test_the_papers_slope_inherits_the_critics_error():
@@ -50,12 +54,12 @@ def test_the_papers_slope_inherits_the_critics_error():
 
 def test_each_refinement_lowers_the_variance():
     plain, baseline, residual = (estimates(name)[1] for name in ("perturbation", "baseline", "residual"))
-    assert plain > 1_000 * baseline > 2_000 * residual > 4_000 * estimates("residual", twins=True)[1]
+    assert plain > 1_000 * baseline > 2_000 * residual > 4_000 * estimates("residual", antithetic=True)[1]
 
 
 def test_perturbed_designs_stay_legal():
     perturbation = Perturbation.around(jnp.array([0.0, 0.99, 0.0]), 0.2, jnp.array([1.0, 1.0, 0.0]))
-    units = perturbation.centre + mirrored(perturbation.nudges(new_key(0), (1_000,)))
+    units = perturbation.centre + both_sides(perturbation.sample(new_key(0), (1_000,)))
     assert (units >= 0).all()
     assert (units <= np.array([1, 1, 0]) + 1e-7).all()
 

@@ -7,7 +7,7 @@ from problems import Depots, cart, leaving
 
 import envpg
 from envpg.learn.ppo import advantages
-from envpg.learn.world import World
+from envpg.driver.sampled import checked_for_sampling
 
 
 def test_advantages_stop_at_the_end_of_an_episode():
@@ -134,8 +134,8 @@ def test_episodes_of_very_uneven_length_are_all_finished():
 
 
 @pytest.mark.parametrize("steps", [1_000_000, 5_000_000, 25_000_000])
-def test_points_get_a_race_whatever_the_learner(steps):
+def test_points_get_a_search_whatever_the_learner(steps):
     problem = envpg.Problem({"depots": envpg.Points(3, 0, 10)}, Depots(), envpg.FiniteHorizon(100))
-    recipe, heats = envpg.Learn().plan(problem, World.of(problem), "step", steps)
-    assert isinstance(recipe.algorithm, envpg.PPO)
-    assert sum(heat.moves for heat in heats) >= 30
+    parts, rounds = envpg.Learn().plan(problem, checked_for_sampling(problem)[0], steps)
+    assert isinstance(parts.agent, envpg.PPO)
+    assert sum(each.moves for each in rounds) >= 30

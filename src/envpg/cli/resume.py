@@ -17,13 +17,16 @@ def resume(
         str | None,
         typer.Argument(metavar="[FILE.py:NAME]", help="The Problem again. A relay run needs none."),
     ] = None,
+    controller: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its Controller. An unfinished run of `envpg solve` knows the name.")
+    ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> int:
     """Carry on a run that was stopped or killed."""
     with reopened(run) as job:
-        return carry_on(run, job, target, workers, scheduler, as_json)
+        return carry_on(run, job, target, workers, scheduler, as_json, controller)
 
 
 def carry_on(
@@ -33,6 +36,7 @@ def carry_on(
     workers: int | None,
     scheduler: str | None,
     as_json: bool,
+    controller: str | None = None,
 ) -> int:
     """For a caller who holds the folder."""
     from envpg.runs.result import reading
@@ -47,7 +51,9 @@ def carry_on(
             return tell(carry_on_plans(run, job, True, executor), run, as_json)
     if target is None:
         raise InputError(f"A run holds no code, so name its problem again: envpg resume {run} FILE.py:NAME")
-    with executor_for(workers, scheduler) as executor, problem_at(target) as problem:
+    if controller is None and job and isinstance(job.get("controller"), str):
+        controller = job["controller"]
+    with executor_for(workers, scheduler) as executor, problem_at(target, controller) as problem:
         from envpg.driver import solve
 
         solution = solve.carry_on(run, job, problem, True, None, executor)

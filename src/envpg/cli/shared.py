@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -74,13 +74,13 @@ def executor_for(workers: int | None, scheduler: str | None) -> Iterator[Executo
 
 def compiling() -> AbstractContextManager[None]:
     """Around a command's work, so that a repeat compiles nothing, not even a single eager operation."""
-    from envpg.core.compiling import kept_on_disk
+    from envpg.core.disk_cache import kept_on_disk
 
     return kept_on_disk()
 
 
 @contextmanager
-def problem_at(target: str) -> Iterator["Problem"]:
+def problem_at(target: str, controller: str | None = None) -> Iterator["Problem"]:
     """Run a user's file as Python would, though not as `__main__`, and take the problem that it names."""
     file, _, name = target.rpartition(":")
     if not (name.isidentifier() and Path(file).is_file()):
@@ -88,11 +88,11 @@ def problem_at(target: str) -> Iterator["Problem"]:
             f"{target!r} must be an existing Python file and a name in it, as in cart.py:problem"
         )
     with compiling():
-        yield _named_problem(file, name)
+        yield _named_problem(file, name, controller)
 
 
-def _named_problem(file: str, name: str) -> "Problem":
-    from envpg import Problem
+def _named_problem(file: str, name: str, controller: str | None) -> "Problem":
+    from envpg import Controller, Problem
 
     sys.path.insert(0, str(Path(file).resolve().parent))
     try:
@@ -101,7 +101,11 @@ def _named_problem(file: str, name: str) -> "Problem":
         problem = found() if callable(found) else found
     except Exception as error:
         raise InputError(f"{file} raised {type(error).__name__}{users_line(error)}: {error}") from error
-    if not isinstance(problem, Problem):
-        others = [other for other, value in names.items() if isinstance(value, Problem)]
-        raise InputError(f"{file} has no envpg.Problem named {name!r}: it has {', '.join(others) or 'none'}")
-    return problem
+
+    def checked(kind: type, name: str, value: Any) -> Any:
+        if not isinstance(value, kind):
+            others = ", ".join(other for other, each in names.items() if isinstance(each, kind))
+            raise InputError(f"{file} has no envpg.{kind.__name__} named {name!r}: it has {others or 'none'}")
+        return value
+
+    return checked(Problem, name, problem).with_controller(controller and checked(Controller, controller, names.get(controller)))

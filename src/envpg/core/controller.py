@@ -1,12 +1,16 @@
 """A user's own control rule, under which a plant is sized."""
 
+import copy
 import inspect
+import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
 from envpg.core.parameters import Real
+from envpg.core.policy import with_time
+from envpg.core.python_state import copier
 from envpg.core.space import Design
 from envpg.errors import InputError
 
@@ -52,6 +56,32 @@ class Controller:
                 "It takes a memory if the Controller is given its first value, as in memory=0.0"
             ) from None
 
+    @staticmethod
+    def of_policy(policy: Callable[..., Any], horizon: int | None) -> "Controller":
+        """A function of the observation and, under a horizon, perhaps of the time."""
+        timed = with_time(policy) if horizon else None
+        takes_mask = "mask" in inspect.signature(policy).parameters
+
+        def rule(observation: Any, design: Design, time: Any, mask: Any) -> Any:
+            given = {"mask": mask} if takes_mask and mask is not None else {}
+            return timed(observation, time, **given) if timed else policy(observation, **given)
+
+        return Controller(rule)
+
+    def copier(self, share_generators: bool = True) -> Callable[[], "Controller"]:
+        """A maker of this controller as it is before an episode, with any state that its rule keeps in Python."""
+        try:
+            new_rule = copier(self.rule, share_generators)
+        except (TypeError, ValueError, pickle.PicklingError) as error:
+            raise InputError(f"The rule must be copied for each episode, but cannot be: {error}") from error
+
+        def new() -> Controller:
+            controller = copy.copy(self)
+            vars(controller).update(rule=new_rule(), memory=copy.deepcopy(self.memory))
+            return controller
+
+        return new
+
     @cached_property
     def keywords(self) -> tuple[str, ...]:
         """Which of `time` and `mask` the rule takes."""
@@ -66,3 +96,7 @@ class Controller:
         if not (isinstance(answer, tuple) and len(answer) == 2):
             raise InputError("A rule with memory must return the pair (action, memory)")
         return answer
+
+
+# What stands in for a policy where a simulator has no actions.
+NO_DECISIONS = Controller(lambda observation, design: 0)

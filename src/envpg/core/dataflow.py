@@ -32,7 +32,8 @@ def largest_integer(jaxpr: Any, sizes: Sequence[Any]) -> tuple[float, list[Any]]
 
     A size is an array with an entry for each number, or None where it is not known.
     """
-    known = {id(variable): size for variable, size in zip(jaxpr.invars, sizes, strict=True)}
+    inputs = [*jaxpr.constvars, *jaxpr.invars]  # Sizes may be given for the last alone.
+    known = dict(zip(map(id, inputs[::-1]), sizes[::-1], strict=False))
 
     def size_of(atom: Any) -> Any:
         size = np.abs(np.asarray(atom.val, float)) if isinstance(atom, Literal) else known.get(id(atom))
@@ -85,11 +86,22 @@ def _most(sizes: Sequence[Any]) -> Any:
     return None if any(size is None for size in sizes) else reduce(np.maximum, sizes)
 
 
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """Those of a program and of all its inner ones."""
+    yield from jaxpr.eqns
+    for inner in _inner(jaxpr):
+        yield from equations(inner)
+
+
 def literals(jaxpr: Any) -> Iterator[Any]:
     """The numbers that are written into a program, and the arrays that its inner ones close over."""
     atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
     yield from (atom.val for atom in atoms if isinstance(atom, Literal))
-    for inner in jax.tree.leaves([list(equation.params.values()) for equation in jaxpr.eqns]):
+    for inner in _inner(jaxpr):
         yield from getattr(inner, "consts", ())
-        if hasattr(inner, "eqns"):
-            yield from literals(getattr(inner, "jaxpr", inner))
+        yield from literals(getattr(inner, "jaxpr", inner))
+
+
+def _inner(jaxpr: Any) -> list[Any]:
+    parameters = jax.tree.leaves([list(equation.params.values()) for equation in jaxpr.eqns])
+    return [parameter for parameter in parameters if hasattr(parameter, "eqns")]

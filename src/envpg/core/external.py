@@ -20,6 +20,7 @@ OBSERVATION = "observation"
 # Some environments write "no bound" as the largest float.
 UNBOUNDED = 1e30
 NOT_FINITE = "gave NaN or infinity: guard it, or narrow the bounds"
+ILLEGAL_ACTION = "chose an action that is masked, not a number, or outside the action_space"
 ENDED = "terminated an episode, but under AverageCost nothing ends: use UntilTerminal, or let it go on"
 
 
@@ -27,7 +28,7 @@ class Traits(NamedTuple):
     """A simulator's spaces and, once it has been inspected, what the probes found out about it."""
 
     observation: spaces.Space  # as a pool gives it
-    action: spaces.Space
+    action: spaces.Space | None  # None if there are no decisions
     separate_mask: bool = False  # whether a mask has been joined to the simulator's own observation
     centres: np.ndarray | None = None  # to subtract from a row of observed numbers before it is rounded
     random: bool = True  # whether it draws random numbers
@@ -43,7 +44,7 @@ class Task(NamedTuple):
     auxiliary: tuple[str, ...] = ()  # the auxiliary costs to report
 
 
-class Orders(NamedTuple):
+class Requests(NamedTuple):
     """What some of a pool's copies are to do. Every array has a row for each."""
 
     copies: np.ndarray
@@ -54,10 +55,10 @@ class Orders(NamedTuple):
 class Pool(Protocol):
     """Independent copies of one simulator. Observations come as rows of numbers, leaf after leaf."""
 
-    def reset(self, orders: Orders) -> np.ndarray:
+    def reset(self, requests: Requests) -> np.ndarray:
         """The first observations."""
 
-    def step(self, orders: Orders) -> np.ndarray:
+    def step(self, requests: Requests) -> np.ndarray:
         """For each copy: the cost, whether it terminated, the auxiliary costs and the next observation."""
 
     def close(self) -> None: ...

@@ -21,6 +21,8 @@ MISSABLE = 5
 # Exploration also gives larger steps than the policy does, but not this many times its 99th percentile.
 OUTLYING = 16
 
+ROUNDING = 1e-12  # Totals that differ by less than this share are equal sums in another order.
+
 CARRIED_BY_FEW = "a few of its {:,} episodes carry the mean"
 NONE_VARIED = "the simulator's random numbers changed none of {:,} episodes, so a rare event may be unseen"
 DRIFT = "the cost per step was still changing at the end of its {:,} runs"
@@ -57,11 +59,21 @@ class Scatter(NamedTuple):
     step_weight: float  # the most that a step counts for in its episode's cost
     episode_weight: float  # what all steps of an episode count for
 
+    @staticmethod
+    def of(totals: Floats, early: Floats, drifts: bool, step_counts: Floats, *weights: float) -> "Scatter":
+        """From each episode's total, and its total before any random ending could cut it."""
+        count, deviations = len(totals), totals - totals.mean()
+        norm = float(np.linalg.norm(deviations))
+        skewness = float(((deviations / (norm or 1)) ** 2 @ deviations) / (norm or 1))
+        varied = np.ptp(early) > ROUNDING * abs(early).max()
+        error = norm / (max(count - 1, 1) * count) ** 0.5 if np.ptp(totals) > ROUNDING * abs(totals).max() else 0.0
+        return Scatter(count, error, skewness * (error > 0), varied, step_counts, drifts, *weights)
+
     def margins(self) -> tuple[float, float]:
         """Below and above the mean: Student's, or on the side of the skew Hall's (1992), which is wider."""
         if self.episodes < 2:
             return np.inf, np.inf
-        usual, skew = quantile(self.episodes), self.skewness
+        usual, skew = t_quantile(self.episodes), self.skewness
         skewed = [usual, usual]
         if abs(skew) > 1e-6:
             skewed = [abs(3 / skew * (np.cbrt(1 + skew * (end - skew / 6)) - 1)) for end in (usual, -usual)]
@@ -106,7 +118,7 @@ class Scatter(NamedTuple):
         return self.episode_weight * rates @ (SIZES * (is_unseen & is_missable & (OUTLYING * usual <= SIZES)))
 
 
-def quantile(samples: int) -> float:
+def t_quantile(samples: int) -> float:
     """How many standard errors a 95% interval reaches on each side."""
     return float(stdtrit(samples - 1, 0.975)) if samples > 1 else np.inf
 

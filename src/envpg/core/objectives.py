@@ -12,6 +12,9 @@ from envpg.limits import is_whole
 
 # Below this weight, an evaluation discounts by ending episodes at random, which keeps the mean exact.
 LOWEST_WEIGHT = 0.02
+# It begins no episode without room for one this many times as long as any so far; and where nothing limits
+# their length, not in the last of so many parts of its steps.
+LENGTH_MARGIN, UNKNOWN_PARTS = 3, 10
 
 
 class Objective:
@@ -35,6 +38,11 @@ class Objective:
             return self.horizon or math.inf
         return min(self.horizon or math.inf, math.ceil(-math.log(LOWEST_WEIGHT) / (1 - self.discount)))
 
+    @property
+    def known_length(self) -> int:
+        """The same, but 0 where the objective sets no limit."""
+        return 0 if self.longest_episode == math.inf else int(self.longest_episode)
+
     # Training
 
     def restart_probability(self, temperature: Any, per_episode: bool) -> Any:
@@ -57,24 +65,23 @@ class Objective:
 
     def evaluation_shape(self, typical_length: float) -> tuple[float, int]:
         """The length of an episode to plan for, and the fewest environments."""
-        return typical_length if self.longest_episode == math.inf else self.longest_episode, 1
+        return self.known_length or typical_length, 1
 
     def steps_needed(self, budget: Any, longest_seen: Any) -> Any:
         """How many steps must be left for an episode to begin.
 
         Dropping unfinished episodes instead would favour short ones.
         """
-        if self.longest_episode == math.inf:
-            least = budget // 10
-        else:
-            least = budget.clip(max=min(self.longest_episode, 2**31 - 1))
-        return least if self.horizon else (3 * longest_seen).clip(min=least)
+        least = budget.clip(max=min(self.known_length, 2**31 - 1)) if self.known_length else budget // UNKNOWN_PARTS
+        return least if self.horizon else (LENGTH_MARGIN * longest_seen).clip(min=least)
 
     def weights(self, times: Any, budget: Any) -> Any:
         return (self.discount ** (1.0 * times)).clip(min=LOWEST_WEIGHT)
 
     def survival(self, times: Any) -> Any:
         """The probability that an episode goes on after these steps."""
+        if self.discount == 1:
+            return 1.0
         return self.discount * self.weights(times, None) / self.weights(times + 1, None)
 
     def is_early(self, times: Any, budget: Any) -> Any:
@@ -184,9 +191,6 @@ class AverageCost(Objective):
     def weights(self, times: Any, budget: Any) -> Any:
         skipped = int(self.BURN_IN * budget)
         return (times >= skipped) / (budget - skipped)
-
-    def survival(self, times: Any) -> Any:
-        return 1.0
 
     def is_early(self, times: Any, budget: Any) -> Any:
         """The first half of the steps that count."""

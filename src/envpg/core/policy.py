@@ -1,6 +1,7 @@
 """Policies as users receive them."""
 
 import inspect
+import itertools
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -19,13 +20,36 @@ Key = PRNGKeyArray | np.random.Generator
 
 
 class Policy(eqx.Module):
-    @abstractmethod
+    """What a solution acts with. A subclass need only define `act`."""
+
     def __call__(self, observation: Any, *, time: int | None = None, key: Key | None = None) -> Any:
-        """The action to take. `time` counts steps from 0; it and `key` are ignored where not needed."""
+        """The action to take.
+
+        Args:
+            observation: As the simulator gives it, or a model's state.
+            time: The step's number from 0, which a policy for a `FiniteHorizon` needs.
+            key: A NumPy `Generator` or a fresh JAX key, which a randomised policy needs.
+        """
+        return as_action(self.act(observation, time))
+
+    def episode(self, key: Key | None = None) -> Callable[..., Any]:
+        """A function from an observation to an action, for one episode. It counts the time and keeps any memory.
+
+        Args:
+            key: A NumPy `Generator` or a JAX key for a randomised policy. By default it is unseeded.
+
+        Example:
+            >>> act = envpg.TablePolicy(np.array([[0, 0], [1, 1]]), timed=True).episode()
+            >>> act(0), act(0)
+            (0, 1)
+        """
+        seed = np.asarray(jax.random.bits(key, (2,))) if isinstance(key, jax.Array) else key
+        times, rng = itertools.count(), np.random.default_rng(seed)
+        return lambda observation, **mask: self(observation, time=next(times), key=rng, **mask)
 
     @abstractmethod
-    def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
-        """The same action, unchecked, for compiled code. `draws` holds a uniform number for each part."""
+    def act(self, observation: Any, time: Any, draws: Any = None) -> Array:
+        """The action, unchecked, for compiled code. `draws` holds a uniform number for each part of it."""
 
 
 class TablePolicy(Policy):

@@ -149,11 +149,14 @@ class Problem:
     def example_design(self) -> Design:
         return self.space.decode(self.example)
 
+    def plant_example(self) -> Design:
+        return {name: value for name, value in self.example_design().items() if name in self.plant_design}
+
     def sampled(self) -> "Problem":
         """The same problem with any model left behind for its simulator."""
         if not isinstance(self.dynamics, Model):
             return self
-        example = self.example_design()
+        example = self.plant_example()
         return replace(self, dynamics=self.dynamics.prepared(example).simulator(example))
 
     def checked(self, design: Design) -> Floats:

@@ -1,5 +1,7 @@
 """What a user's Python keeps from one call to the next. Workers import this, so it imports no JAX."""
 
+import io
+import pickle
 import random
 import time
 from collections import deque
@@ -10,6 +12,7 @@ from numbers import Number
 from types import FunctionType, ModuleType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 GENERATORS = np.random.Generator, np.random.RandomState, random.Random
@@ -62,6 +65,38 @@ def _frozen(value: Any, depth: int) -> Any:
         if depth > 0 and not isinstance(value, GENERATORS)
         else None
     )
+
+
+def copier(thing: Any, share_generators: bool = True) -> Callable[[], Any]:
+    """A maker of independent copies of a function or an object, with its closure and the globals it names.
+
+    Copies share its generators by default, or else each would draw the same numbers. They also share what
+    cannot be pickled, such as a solver's handle.
+    """
+    if isinstance(thing, FunctionType):  # One that can be imported would be pickled by its name.
+        keyword_defaults = thing.__kwdefaults__
+        thing = FunctionType(thing.__code__, thing.__globals__, None, thing.__defaults__, thing.__closure__)
+        thing.__kwdefaults__ = keyword_defaults
+    shared = [value for value in variables(thing).values() if not _is_picklable(value)] if not _is_picklable(thing) else []
+
+    class Pickler(cloudpickle.Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            if share_generators and isinstance(value, GENERATORS):
+                shared.append(value)
+            return next((number for number, other in enumerate(shared) if value is other), None)
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, number: int) -> Any:
+            return shared[number]
+
+    Pickler(file := io.BytesIO()).dump(thing)
+    return lambda: Unpickler(io.BytesIO(file.getvalue())).load()
+
+
+def _is_picklable(value: Any) -> bool:
+    with suppress(Exception):
+        return bool(cloudpickle.dumps(value))
+    return False
 
 
 def called_for_draws(call: Callable[[], Any], functions: list[Any]) -> tuple[Any, bool]:

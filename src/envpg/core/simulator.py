@@ -10,10 +10,16 @@ from envpg.core.space import Design
 
 
 class Step(NamedTuple):
-    """What one action led to. `terminated` is a true ending, after which nothing more is paid.
-    A fraction is the probability of one.
+    """What one action led to.
 
-    `auxiliary_costs` are further numbers by name, whose expected totals a `Constraint` may bound.
+    Args:
+        state: The next state.
+        cost: What the step cost.
+        terminated: A true ending, after which nothing more is paid. A fraction is the probability of one.
+        auxiliary_costs: Further numbers by name, whose expected totals a `Constraint` may bound.
+
+    Example:
+        >>> step = envpg.Step(state=jnp.zeros(2), cost=1.5, auxiliary_costs={"lost": 0.0})
     """
 
     state: Any
@@ -27,9 +33,20 @@ class Simulator(ABC):
 
     The design may differ from one step to the next, so a state must mean the same under every design:
     store a battery's charge as a fraction, not in kWh. `reset` and `step` are never differentiated.
+
+    One with no decisions has no `action_space`, and its `step` takes `(state, design, key)`.
+
+    Example:
+        >>> from gymnasium.spaces import Box
+        >>> class Cart(envpg.Simulator):
+        ...     action_space = Box(-3.0, 3.0, (1,))
+        ...     def reset(self, design, key):
+        ...         return jnp.ones(1)
+        ...     def step(self, state, action, design, key):
+        ...         return envpg.Step(state + design["gain"] * action, cost=state @ state + action @ action)
     """
 
-    action_space: Space
+    action_space: Space | None = None
     # Needed only where observations hold categories: each Discrete in it is one-hot encoded.
     observation_space: Space | None = None
 

@@ -2,50 +2,44 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, Literal, Var
 
 from envpg.core import dataflow
+from envpg.core.programs import Program, digest
 from envpg.core.python_state import called_for_draws
-from envpg.core.space import Chosen, library_of
+from envpg.core.space import Chosen
 from envpg.core.tracing import tracing
 from envpg.errors import InputError
 
 ALIGNMENT = 64  # bytes
-# These stay in the program, where XLA can simplify them away.
-PLAIN_NUMBERS = 0, 1, -1
-MOST_NUMBERS = 200  # More are the sign of unrolled code, which they would only slow.
 
 
 class Snapshot(eqx.Module):
     """A function as it behaves now, for arguments shaped like `examples`.
 
-    JAX caches compiled code by a function's identity, so it would miss a changed global or attribute
-    and answer for the old problem. A snapshot is compared by the program itself, and carries the
-    arrays and most floats that the function reads as data, so new values seldom need a new program.
+    JAX caches compiled code by a function's identity, so it would miss a changed global or attribute.
+    A snapshot is closure-converted instead: the arrays that the function reads become its data, and it is
+    compared by its program.
     """
 
-    numbers: Any
-    data: list[Any]
-    program: "_Program" = eqx.field(static=True)
+    constants: list[Any]  # the arrays of closures and globals
+    fields: list[Any]  # those that the function holds as a pytree
+    program: Program = eqx.field(static=True)
 
     def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
         arrays, rest = eqx.partition(function, eqx.is_array)
         closed, results = _traced(arrays, rest, examples)
         # While JAX's own copy of a NumPy array lives, JAX hands that out again, in the wrong precision or
         # stale. So it is not kept.
-        constants = (_aligned(array) if isinstance(array, np.ndarray) else array for array in closed.consts)
-        jaxpr, self.numbers = _without_numbers(closed.jaxpr)
-        self.data = [*constants, *jax.tree.leaves(arrays)]
-        self.program = _Program(
-            jaxpr, examples, results, jax.tree.leaves(rest), self.numbers, len(closed.consts)
-        )
+        self.constants = [_aligned(x) if isinstance(x, np.ndarray) else x for x in closed.consts]
+        self.fields = jax.tree.leaves(arrays)
+        self.program = Program(closed.jaxpr, examples, results)
 
     @property
     def arguments(self) -> tuple:
@@ -57,10 +51,9 @@ class Snapshot(eqx.Module):
         return self.program.results
 
     @property
-    def code(self) -> str:
-        """A digest of everything but the arrays that the function holds as a pytree."""
-        own = self.program.text, self.program.constants, self.numbers, self.data[: self.program.closed_over]
-        return fingerprint(own)
+    def code(self) -> Program:
+        """Everything but the arrays that the function holds as a pytree."""
+        return Program(self.program.jaxpr, self.arguments, self.results, tuple(self.constants))
 
     def reads(self, marks: tuple) -> bool:
         """Whether any result is computed from the arguments marked True. `marks` is shaped like them."""
@@ -75,7 +68,7 @@ class Snapshot(eqx.Module):
         """The most that integers can come to, when the design's are at most of these sizes."""
         data = [
             np.abs(np.asarray(x, float)) if jax.dtypes.issubdtype(x.dtype, np.signedinteger) else None
-            for x in self.data
+            for x in (*self.constants, *self.fields)
         ]
         given = [
             sizes.get(getattr(path[1], "key", ""))
@@ -83,17 +76,17 @@ class Snapshot(eqx.Module):
             else None
             for path, _ in jax.tree.leaves_with_path(self.arguments)
         ]
-        return dataflow.largest_integer(self.program.jaxpr, [None] * len(self.numbers) + data + given)[0]
+        return dataflow.largest_integer(self.program.jaxpr, data + given)[0]
 
     def _is_design(self, position: int, names: Iterable[str]) -> bool:
         return isinstance(argument := self.arguments[position], dict) and argument.keys() >= set(names)
 
     def __call__(self, *args: Any) -> Any:
-        jaxpr: Any = self.program.jaxpr
-        unstacked = library_of(self.numbers).unstack(self.numbers) if self.numbers.size else ()
-        numbers = [x.astype(var.aval.dtype) for x, var in zip(unstacked, jaxpr.invars, strict=False)]
-        given = [leaf.position if isinstance(leaf, _Text) else leaf for leaf in jax.tree.leaves(args)]
-        outputs = jax.core.eval_jaxpr(jaxpr, [], *numbers, *self.data, *given)
+        """A design may hold more names than the example did, such as a controller's."""
+        pairs = zip(args, self.arguments, strict=True)
+        wanted = [{name: x[name] for name in like} if isinstance(like, dict) and isinstance(x, dict) else x for x, like in pairs]
+        given = [leaf.position if isinstance(leaf, _Text) else leaf for leaf in jax.tree.leaves(wanted)]
+        outputs = jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *self.fields, *given)
         return jax.tree.unflatten(jax.tree.structure(self.results), outputs)
 
 
@@ -158,39 +151,16 @@ def with_text(function: Callable[..., Any], *args: Any) -> Any:
         ) from error
 
 
-class _Program:
-    def __init__(
-        self, jaxpr: Jaxpr, arguments: tuple, results: Any, sources: list[Any], numbers: Any, closed_over: int
-    ) -> None:
-        self.closed_over = closed_over  # how many of a snapshot's arrays come from closures and globals
-        self.jaxpr, self.arguments, self.results = jaxpr, arguments, results
-        self.text, self.constants = str(jaxpr), tuple(_inner_constants(jaxpr))
-        self.key: tuple = self.text, self.constants, jax.tree.structure(results)
-        # The text omits the code behind callbacks and custom derivatives, so all that it may read counts too.
-        if re.search("callback|custom_", self.text):
-            self.owners = [getattr(source, "__self__", source) for source in sources]
-            names = (
-                repr(owner) if isinstance(owner, int | float | str) else id(owner) for owner in self.owners
-            )
-            self.key += (numbers.tobytes(), *names)
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Program) and self.key == other.key
-
-
 def fingerprint(*trees: Any) -> str:
     """A digest of the programs, arrays and plain values in some pytrees, the same in every process."""
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(trees, lambda node: isinstance(node, Snapshot)):
-        for part in _parts(leaf) if isinstance(leaf, Snapshot) else [leaf]:
+    total = hashlib.sha256()
+    for leaf in jax.tree.leaves([trees, [snapshot.program for snapshot in snapshots_in(trees)]]):
+        for part in leaf.parts if isinstance(leaf, Program) else [leaf]:
             if eqx.is_array(part):
-                digest.update(_digest(part))
+                total.update(digest(part))
             elif isinstance(part, str | bytes | int | float):
-                digest.update(re.sub(r"0x[0-9a-f]+", "", repr(part)).encode())
-    return digest.hexdigest()
+                total.update(re.sub(r"0x[0-9a-f]+", "", repr(part)).encode())
+    return total.hexdigest()
 
 
 def snapshots_in(tree: Any) -> list[Snapshot]:
@@ -200,33 +170,7 @@ def snapshots_in(tree: Any) -> list[Snapshot]:
 
 def has_callback(tree: Any) -> bool:
     """Whether a program in a pytree calls Python, which no fingerprint covers."""
-    return any("_callback[" in snapshot.program.text for snapshot in snapshots_in(tree))
-
-
-def _parts(snapshot: Snapshot) -> tuple:
-    return snapshot.program.text, *snapshot.program.constants, snapshot.numbers, *snapshot.data
-
-
-def _without_numbers(jaxpr: Jaxpr) -> tuple[Jaxpr, np.ndarray]:
-    """The program with its floats and then its constant arrays as first inputs, and those floats."""
-    numbers: dict[Var, float] = {}
-
-    def lifted(atom: Any) -> Any:
-        kind = atom.aval
-        if not isinstance(atom, Literal) or kind.shape or kind.dtype.kind != "f":
-            return atom
-        if atom.val in PLAIN_NUMBERS or len(numbers) == MOST_NUMBERS:
-            return atom
-        numbers[variable := Var(kind)] = float(atom.val)
-        return variable
-
-    equations = [
-        # A power is many times faster if its exponent is known.
-        each if each.primitive.name == "pow" else each.replace(invars=list(map(lifted, each.invars)))
-        for each in jaxpr.eqns
-    ]
-    inputs = [*numbers, *jaxpr.constvars, *jaxpr.invars]
-    return jaxpr.replace(constvars=[], invars=inputs, eqns=equations), np.array(list(numbers.values()))
+    return any(snapshot.program.uses("_callback") for snapshot in snapshots_in(tree))
 
 
 def _aligned(array: np.ndarray) -> np.ndarray:
@@ -237,17 +181,3 @@ def _aligned(array: np.ndarray) -> np.ndarray:
     copy = memory[-memory.ctypes.data % ALIGNMENT :][: array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
-
-
-def _inner_constants(jaxpr: Any) -> Iterator[bytes]:
-    """Digests of the arrays that inner jits close over, which are neither in the text nor data."""
-    for equation in jaxpr.eqns:
-        for inner in jax.tree.leaves(list(equation.params.values())):
-            yield from map(_digest, getattr(inner, "consts", ()))
-            if hasattr(inner, "eqns"):
-                yield from _inner_constants(inner)
-
-
-def _digest(array: Any) -> bytes:
-    is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-    return hashlib.sha256(np.ascontiguousarray(jax.random.key_data(array) if is_key else array).data).digest()

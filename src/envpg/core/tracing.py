@@ -31,9 +31,10 @@ _ADVICE = {
 
 @contextmanager
 def tracing(names: Iterable[str] = ()) -> Iterator[None]:
-    """`names` are those of the design."""
+    """`names` are those of the design. Broadcasting is allowed, since envpg's own code relies on it."""
     try:
-        yield
+        with jax.numpy_rank_promotion("allow"):
+            yield
     except (InputError, SolveError):
         raise
     except Exception as error:

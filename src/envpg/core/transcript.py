@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from envpg.core.external import Orders, Pool, SimulatorFault
+from envpg.core.external import Requests, Pool, SimulatorFault
 
 KEPT_STEPS = 4_000
 # Each discrete design keeps the first steps of an episode of its own, however briefly it was tried.
@@ -41,16 +41,16 @@ class Transcript:
         self.count = self.steps = 0
         self.stride = 1
 
-    def note(self, episode: Episode, stepping: bool, orders: Orders, answers: np.ndarray) -> Episode:
+    def note(self, episode: Episode, stepping: bool, requests: Requests, answers: np.ndarray) -> Episode:
         """Add what a pool's first copy did to its running episode, which is returned."""
-        if orders.copies[0] != 0:
+        if requests.copies[0] != 0:
             return episode
         if not stepping:
             self._keep(episode)
             episode = self.latest = []
         if len(episode) <= KEPT_STEPS // 2:
             summary = self._summary(stepping, answers[0])
-            episode.append(Event(orders.numbers[0].copy(), orders.values[0].copy(), summary))
+            episode.append(Event(requests.numbers[0].copy(), requests.values[0].copy(), summary))
         return episode
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -76,8 +76,8 @@ class Transcript:
             try:
                 for number, (numbers, value, _) in enumerate(episode):
                     steps += number > 0
-                    orders = Orders(np.zeros(1, int), numbers[None], value[None])
-                    rows.append(self._summary(number > 0, (pool.step if number else pool.reset)(orders)[0]))
+                    requests = Requests(np.zeros(1, int), numbers[None], value[None])
+                    rows.append(self._summary(number > 0, (pool.step if number else pool.reset)(requests)[0]))
             except SimulatorFault:
                 rows += [np.full(self.width + 1, np.inf)] * (len(episode) - len(rows))
             return np.array(rows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,15 +13,19 @@ from envpg.core.problem import Problem
 from envpg.driver.evaluate import exact_cost
 from envpg.driver.sampled import ASSUMED_LENGTH, Measure, brief_steps, sampled_cost
 from envpg.exact.method import Exact, ExactSearch
-from envpg.learn.episodes import batch_size
-from envpg.learn.host_engine import HostEngine
-from envpg.learn.idle import idle_numbers
+from envpg.envs.evaluation import num_envs_for
+from envpg.envs.host_env import HostEnv
+from envpg.envs.jax_env import JaxEnv
+from envpg.envs.idle import idle_numbers
+from envpg.envs.controller_policy import ControllerPolicy
+from envpg.exact.controlled import controller_table
+from envpg.learn.method import Learner
 from envpg.learn.policies import NetworkPolicy
-from envpg.learn.world import World
+from envpg.envs.problem import SampledProblem
 from envpg.search.halving import Candidate
 from envpg.search.region import Region
 
-PolicyOf = Callable[[Candidate], Policy]
+PolicyOf = Callable[[Any, Floats], Policy]  # from a local method's state and its design
 
 # The most that looking for idle numbers may take of the steps that were kept for the final cost.
 IDLE_SHARE = 1 / 3
@@ -37,65 +41,52 @@ def searched_answer(
     problem: Problem, region: Region, search: ExactSearch, candidate: Candidate, _: int, brief: bool
 ) -> Answer:
     policy, assessment = search.answer(candidate)
-    measure = Measure.of(assessment)
-    if (
-        problem.expected_constraints and not candidate.feasible
-    ):  # Beside such multipliers the cost loses its digits.
-        measure = exact_cost(problem, problem.space.numbers(candidate.unit), policy)
-    suspects = [] if brief else _without_slope(problem, region, candidate.unit, assessment.gradient)
-    return Answer(policy, measure, search.idle_numbers(candidate.unit, suspects, candidate.state))
+    measure, unit = Measure.of(assessment), candidate.unit
+    if problem.expected_constraints and not candidate.feasible:  # Beside such multipliers the cost loses its digits.
+        measure = exact_cost(problem, problem.space.numbers(unit), policy)
+    suspects = [] if brief else _without_gradient(problem, region, unit, assessment.gradient)
+    return Answer(_as_given(problem, unit, policy), measure, search.idle_numbers(unit, suspects, candidate.state))
 
 
 def exact_answer(
     problem: Problem, region: Region, policy_of: PolicyOf, candidate: Candidate, _: int, brief: bool
 ) -> Answer:
-    policy = policy_of(candidate)
-    measure = exact_cost(problem, problem.space.numbers(candidate.unit), policy, candidate.multipliers)
+    unit, numbers = candidate.unit, problem.space.numbers(candidate.unit)
+    policy = controller_table(problem, numbers) if problem.controller else policy_of(candidate.state, unit)
+    measure = exact_cost(problem, numbers, policy, candidate.multipliers)
     assert measure.gradient is not None
-    suspects = [] if brief else _without_slope(problem, region, candidate.unit, measure.gradient)
-    return Answer(
-        policy, measure, suspects and ExactSearch(Exact(), problem).idle_numbers(candidate.unit, suspects)
-    )
+    suspects = [] if brief else _without_gradient(problem, region, unit, measure.gradient)
+    idle = suspects and ExactSearch(Exact(), problem).idle_numbers(unit, suspects)
+    return Answer(_as_given(problem, unit, policy), measure, idle)
 
 
 def sampled_answer(
-    problem: Problem,
-    region: Region,
-    world: World,
-    policy_of: PolicyOf,
-    steps: int,
-    seed: int,
-    candidate: Candidate,
-    steps_so_far: int,
-    brief: bool,
+    problem: Problem, learner: Learner, steps: int, seed: int, candidate: Candidate, steps_so_far: int, brief: bool
 ) -> Answer:
-    policy, unit = policy_of(candidate), candidate.unit
-    steps = brief_steps(world, steps) if brief else steps
-    width = batch_size(world, steps, ASSUMED_LENGTH)
-    idle, suspects = _unread_and_unknown(problem, world)
-    used = 0
+    (state, unit), sampled, objective = candidate[:2], learner.problem, problem.objective
+    policy, player = learner.policy(state, unit), learner.player(state, unit)
+    steps = brief_steps(objective, steps) if brief else steps
+    num_envs = num_envs_for(objective, steps, ASSUMED_LENGTH)
+    (idle, suspects), used = _unread_and_unknown(problem, sampled), 0
     if suspects and not brief:
-        more, used = idle_numbers(world, unit, suspects, policy, width, int(IDLE_SHARE * steps), seed + 1)
+        more, used = idle_numbers(sampled, unit, suspects, player, num_envs, int(IDLE_SHARE * steps), seed + 1)
         idle = sorted(idle + more)
-    counts = candidate.state.step_counts
-    measure = sampled_cost(
-        world,
-        region,
-        unit,
-        policy,
-        steps - used,
-        seed,
-        steps_so_far + used,
-        width=width,
-        training_counts=counts,
-    )
+    budget = steps - used, seed, steps_so_far + used
+    measure = sampled_cost(sampled, learner.region, unit, player, *budget, num_envs=num_envs, training_counts=state.step_counts)
     measure = measure._replace(steps=measure.steps + used)
     if measure.means[0] == np.inf and not brief:
         what = "still has episodes that do not end: raise steps, or use Discounted or FiniteHorizon"
-        raise SimulatorFault(what, world.space.design_at(unit)).at_step(steps_so_far + measure.steps)
-    if isinstance(world.engine, HostEngine) and isinstance(policy, NetworkPolicy):
-        policy = replace(policy, known_masks=world.engine.known_masks(unit))
+        raise SimulatorFault(what, problem.space.design_at(unit)).at_step(steps_so_far + measure.steps)
+    if isinstance(sampled.env, HostEnv) and isinstance(policy, NetworkPolicy):
+        policy = replace(policy, known_masks=sampled.env.known_masks(unit))
     return Answer(policy, measure, idle)
+
+
+def _as_given(problem: Problem, unit: Floats, table: Any) -> Policy:
+    """On a model, a controller's table comes with the controller."""
+    if (controller := problem.controller) is None:
+        return table
+    return ControllerPolicy(controller, problem.space.design_at(unit), tuple(controller.parameters), table=table)
 
 
 def _free_numbers(problem: Problem) -> list[tuple[int, str]]:
@@ -108,22 +99,22 @@ def _free_numbers(problem: Problem) -> list[tuple[int, str]]:
     ]
 
 
-def _without_slope(problem: Problem, region: Region, unit: Floats, gradient: Floats) -> list[int]:
-    """The numbers in which the running cost has no slope, as a discrete one never has."""
+def _without_gradient(problem: Problem, region: Region, unit: Floats, gradient: Floats) -> list[int]:
+    """The numbers in which the running cost has no gradient, as a discrete one never has."""
     is_flat = np.isclose(gradient, region.build_cost(unit)[1], rtol=1e-12, atol=0)
     return [place for place, _ in _free_numbers(problem) if is_flat[place]]
 
 
-def _unread_and_unknown(problem: Problem, world: World) -> tuple[list[int], list[int]]:
+def _unread_and_unknown(problem: Problem, sampled: SampledProblem) -> tuple[list[int], list[int]]:
     """The numbers that the simulator surely ignores, and those that only episodes can tell about."""
-    free, engine = _free_numbers(problem), world.engine
+    free, env = _free_numbers(problem), sampled.env
     if np.count_nonzero(problem.space.extent) < 2:  # The probes refuse a design that changes nothing.
         return [], []
-    if isinstance(engine, HostEngine):
+    if not isinstance(env, JaxEnv) or problem.controller:
         return [], [place for place, _ in free]
-    is_read = {name: engine.reads(name, world.senses) for name in problem.design}
+    is_read = {name: env.reads(name, sampled.encoder) for name in problem.design}
     # A policy keeps to its own design's mask, so no episode would show what another mask allows.
-    in_mask = problem.space.discrete & (world.senses.hooks is not None)
+    in_mask = problem.space.discrete & (sampled.encoder.hooks is not None)
     return (
         [place for place, name in free if not is_read[name]],
         [place for place, name in free if is_read[name] and not in_mask[place]],

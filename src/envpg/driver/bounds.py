@@ -17,18 +17,18 @@ def holding_bounds(
 ) -> dict[str, str]:
     """For each number at a bound towards which the cost falls: "low" or "high". A Choice has no bounds."""
     space, unit = region.space, best.unit
-    build_cost, build_slopes = region.build_cost(unit)
+    build_cost, build_gradient = region.build_cost(unit)
     is_idle, sampled = np.isin(np.arange(space.size), idle), best.gradient_error.size > 0
-    slopes = np.where(
-        is_idle, build_slopes, best.gradient if sampled or exact_gradient is None else exact_gradient
+    gradient = np.where(
+        is_idle, build_gradient, best.gradient if sampled or exact_gradient is None else exact_gradient
     )
-    slopes = slopes * space.scale + region.constraint_gradient(unit, best.multipliers)
+    gradient = gradient * space.scale + region.constraint_gradient(unit, best.multipliers)
     least = NEGLIGIBLE * abs(np.nan_to_num(best.cost - build_cost, posinf=0))
     if sampled:
         least = best.gradient_error * space.scale * ~is_idle
     near = np.where(space.discrete, 0.5 / space.scale, NEAR_FOR_LEARNER if sampled else NEAR)
     inward = (unit <= near) * 1 - (unit >= space.extent - near)
-    holds = slopes * inward > least
+    holds = gradient * inward > least
     for place in np.flatnonzero(space.discrete & (inward != 0)):
         # The search has found the next value no better, which tells nothing if the number is idle.
         neighbour = unit + (np.arange(space.size) == place) * inward / space.scale

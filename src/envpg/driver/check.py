@@ -11,28 +11,45 @@ from envpg.core.findings import Check, Finding
 from envpg.core.problem import Problem
 from envpg.driver.evaluate import has_exact_answers, value_and_grad
 from envpg.driver.jumps import gradient_faults
-from envpg.driver.sampled import inspected_world
+from envpg.driver.sampled import inspected_for_sampling
 from envpg.errors import InputError, SolveError
 from envpg.exact.known import KnownProblem
-from envpg.learn.gradient import SampledGradient, sample_gradient, trained
+from envpg.learn.fixed_design import SampledGradient, sample_gradient, trained
 from envpg.learn.method import learning
-from envpg.learn.settings import Learn
-from envpg.learn.world import World
+from envpg.learn.settings import Learn, Setup
+from envpg.learn.per_episode import PerEpisode
+from envpg.envs.problem import SampledProblem
 from envpg.limits import MIN_STEPS, check_whole
 from envpg.search.region import Region
 
-SPREAD = 0.05
-# A critic trained this briefly is rough, so a gap counts only past this share of the slope itself,
-# and past the second share of the steepest slope.
+STD = 0.05  # of the perturbation
+# A critic trained this briefly is rough, so a gap counts only past this share of the gradient itself,
+# and past the second share of the largest entry.
 TOLERATED_GAP, NEGLIGIBLE_SHARE = 0.5, 0.05
 SHOWN = 8
 
 
 def check(problem: Problem, *, steps: int = 300_000, seed: int = 0) -> Check:
-    """Every fault that can be found, each with its fix. `steps=0` runs only the cheap part, as `solve` does.
+    """Every fault that can be found, each with its fix.
 
-    The rest trains a policy briefly, holds it fixed, and compares the per-step design gradient with
-    differences of whole-episode costs under equal seeds.
+    After short probes it trains a policy briefly, holds it fixed, and compares the per-step design gradient
+    with differences of whole-episode costs under equal seeds.
+
+    Args:
+        problem: The problem.
+        steps: The most simulator steps to take. 0 runs only the short probes, as `solve` does.
+        seed: Of the comparison.
+
+    Returns:
+        A `Check`, with `ok`, `findings`, `faults` and `perturb`. Print it.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> def misspelt(env, design):
+        ...     env.unwrapped.length = design["l"]
+        >>> pendulum = envpg.GymSimulator(lambda: gym.make("Pendulum-v1"), misspelt)
+        >>> envpg.check(envpg.Problem({"l": envpg.Real(0.5, 1.5)}, pendulum, envpg.FiniteHorizon(200)), steps=0).ok
+        False
     """
     if steps:
         check_whole("steps", steps, MIN_STEPS)
@@ -47,36 +64,34 @@ def check(problem: Problem, *, steps: int = 300_000, seed: int = 0) -> Check:
                     jax.eval_shape(known.model.auxiliary_costs, problem.example_design()),
                 )
             return found
-        world, found = inspected_world(problem)
-        found = found.including(*gradient_faults(problem, world, Region(problem)))
+        (setup, found), region = inspected_for_sampling(problem), Region(problem)
+        found = found.including(*gradient_faults(problem, setup.sampled, region))
         if problem.build_cost is None:
             fix = "If the best design then sits on a bound, give the Problem a build_cost"
             found = found.including(Finding("note", "Nothing but the simulator multipliers the design", fix))
         if steps and found.ok and found.perturb == "step" and problem.space.smooth.any():
             unit = problem.space.to_unit(problem.example)
-            by_step, by_episode, used = _both_gradients(world, unit, steps - found.simulator_steps, seed)
-            found = found.including(*_compared(world, unit, by_step, by_episode))
+            by_step, by_episode, used = _both_gradients(setup, region, unit, steps - found.simulator_steps, seed)
+            found = found.including(*_compared(region, unit, by_step, by_episode))
             return replace(found, simulator_steps=found.simulator_steps + used)
     except (InputError, SolveError) as error:
         return found.including(Finding("fault", str(error), ""))
     return found
 
 
-def _both_gradients(
-    world: World, unit: np.ndarray, steps: int, seed: int
-) -> tuple[SampledGradient, SampledGradient, int]:
-    recipe = Learn().recipe(world, "step", steps // 2)
-    with learning(world, recipe, rounds=[]) as learner:
-        state, used = trained(learner, unit, steps // 2, seed)
-        by_step = sample_gradient(learner, state, SPREAD, steps // 4, seed)
-    paired = recipe._replace(perturb="episode", shape=recipe.shape._replace(mirrored=False))
-    with learning(world, paired, rounds=[]) as learner:
-        by_episode = sample_gradient(learner, state, SPREAD, steps // 4, seed)
-    return by_step, by_episode, used + by_step.steps + by_episode.steps
+def _both_gradients(setup: Setup, region: Region, unit: np.ndarray, steps: int, seed: int) -> tuple[SampledGradient, SampledGradient, int]:
+    """Half of the steps train one policy, and a quarter estimate each gradient."""
+    parts = Learn().parts(setup, steps // 2)
+    with learning(setup.sampled, parts, region) as learner:
+        state = trained(learner, unit, steps // 2, seed)
+        by_step = sample_gradient(learner, state, STD, steps // 4, seed)
+    parts = parts._replace(gradient=PerEpisode(), shape=parts.shape._replace(antithetic=False))
+    with learning(setup.sampled, parts, region, learner.steps) as learner:
+        return by_step, sample_gradient(learner, state, STD, steps // 4, seed), learner.steps
 
 
 def _compared(
-    world: World, unit: np.ndarray, by_step: SampledGradient, by_episode: SampledGradient
+    region: Region, unit: np.ndarray, by_step: SampledGradient, by_episode: SampledGradient
 ) -> Iterator[Finding]:
     if np.isnan(by_episode.mean).any():
         yield Finding(
@@ -87,13 +102,13 @@ def _compared(
     margins = np.array([found.margin for found in (by_step, by_episode)])
     unexplained = abs(means[0] - means[1]) - margins.sum(axis=0)
     # The build cost's term is the same in both, and would only hide or inflate a gap.
-    sizes = abs(means - np.asarray(world.priced(unit)[1])).max(axis=0)
+    sizes = abs(means - region.build_cost(unit)[1] * region.space.scale).max(axis=0)
     disagree = unexplained > np.maximum(TOLERATED_GAP * sizes, NEGLIGIBLE_SHARE * sizes.max())
     shown = [
-        [f"{mean:.3g} ± {spread:.2g}" for mean, spread in zip(*row, strict=True)]
-        for row in np.stack([means, margins], axis=1) / world.space.scale
+        [f"{mean:.3g} ± {margin:.2g}" for mean, margin in zip(*row, strict=True)]
+        for row in np.stack([means, margins], axis=1) / region.space.scale
     ]
-    labels = world.space.labels()
+    labels = region.space.labels()
     worst = np.argsort(-unexplained, kind="stable")[:SHOWN]
     figures = "; ".join(f"{labels[i]}: {shown[0][i]} per step, {shown[1][i]} per episode" for i in worst)
     if disagree.any():

@@ -11,67 +11,66 @@ from envpg.core.problem import Problem
 from envpg.core.snapshot import fingerprint, has_callback
 from envpg.driver.bounds import NEAR_FOR_LEARNER
 from envpg.driver.evaluate import evaluate, has_exact_answers
-from envpg.driver.sampled import evaluation_steps, sound_world
+from envpg.driver.sampled import evaluation_steps, checked_for_sampling
 from envpg.errors import InputError, SolveError
 from envpg.exact.known import KnownProblem
-from envpg.learn.host_engine import HostEngine
-from envpg.learn.world import World
+from envpg.envs.host_env import HostEnv
+from envpg.envs.problem import SampledProblem
+from envpg.learn.settings import Setup
 from envpg.limits import MIN_STEPS
 from envpg.runs.fingerprint import Fingerprint, statement_of
 from envpg.runs.solution import Solution, opened
 
 # Raise this whenever `Identity.program` comes to differ for a problem that has not changed.
-SCHEME = 1
+SCHEME = 2
 SAME_COST = 1e-6  # Costs that are closer than this share differ only by rounding.
 
 
 class Identity:
-    def __init__(self, problem: Problem, prepared: KnownProblem | World | None = None) -> None:
+    def __init__(self, problem: Problem, prepared: KnownProblem | Setup | None = None) -> None:
         """`prepared` saves tracing the problem again."""
-        if has_exact_answers(problem) and not isinstance(prepared, KnownProblem):
+        self.host: HostEnv | None = None
+        if has_exact_answers(problem):
             with jax.enable_x64(True):
-                prepared = KnownProblem.of(problem)
-        self.prepared = prepared or sound_world(problem)[0]
-        engine = getattr(self.prepared, "engine", None)
-        self.source = engine.source if isinstance(engine, HostEngine) else None
-        if isinstance(self.prepared, World):
-            senses = self.prepared.senses
-            probed = self.source and self.source.simulator.traits.signature
-            dynamics: tuple = engine, senses.hooks, repr((senses.leaves, senses.actions, probed))
+                known = prepared if isinstance(prepared, KnownProblem) else KnownProblem.of(problem)
+            parts: tuple = known.model, known.code, known.build_cost, known.constraints
+            self.is_opaque = False
         else:
-            dynamics = self.prepared.model, self.prepared.code
-        parts = dynamics, self.prepared.build_cost, self.prepared.constraints, problem.example
-        self.statement, self.program = statement_of(problem), fingerprint(parts)
+            sampled, _, controller = prepared if isinstance(prepared, Setup) else checked_for_sampling(problem)[0]
+            self.host = sampled.env if isinstance(sampled.env, HostEnv) else None
+            encoder, probed = sampled.encoder, self.host and self.host.traits.signature
+            stated = repr((encoder.leaves, encoder.actions, probed)), controller and getattr(controller.player(), "signature", None)
+            parts = sampled.env, encoder.hooks, controller, stated, sampled.build_cost, sampled.constraints
+            self.is_opaque = bool(self.host and problem.controller)
+        self.statement, self.program = statement_of(problem), fingerprint(parts, problem.example)
         self.compiler = f"{SCHEME}, JAX {version('jax')}"
-        self.has_callback = has_callback(parts)
+        self.is_opaque |= has_callback(parts)  # whether it runs Python that neither digests nor replays cover
 
     @property
     def is_conclusive(self) -> bool:
         """Whether equal digests mean equal problems."""
-        return self.source is None and not self.has_callback
+        return self.host is None and not self.is_opaque
 
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(self.statement, self.program, self.compiler, self.episodes())
 
     def episodes(self) -> dict[str, np.ndarray]:
-        return (
-            self.source.transcript.arrays() if self.source and self.source.simulator.traits.replayable else {}
-        )
+        return self.host.transcript.arrays() if self.host and self.host.traits.replayable else {}
 
     def replays(self, episodes: dict[str, np.ndarray]) -> tuple[bool, int]:
         """Whether the simulator gives these episodes again, and the steps that it took to tell."""
-        if (source := self.source) is None or not episodes:
+        if (host := self.host) is None or not episodes:
             return True, 0
-        return source.transcript.replays(episodes, lambda: source.simulator.pool(1, source.task))
+        return host.transcript.replays(episodes, lambda: host.simulator.pool(1, host.task))
 
 
 def finished_solution(run: Path, problem: Problem) -> Solution:
     """A finished run, if it is a solution of this problem."""
-    saved = opened(run, None).fingerprint
+    saved = opened(run, None, None).fingerprint
     if saved and saved.statement != statement_of(problem):
         difference: str | None = "the parameters, the objective or the constraints differ"
     else:
-        difference = _difference(solution := opened(run, problem), problem)
+        difference = _difference(solution := opened(run, problem, problem.controller), problem)
     if difference:
         raise InputError(
             f"{run} was solved for another problem: {difference}. Solve this one into another folder, or "
@@ -84,15 +83,15 @@ def _difference(solution: Solution, problem: Problem) -> str | None:
     saved, identity = solution.fingerprint, Identity(problem)
     if saved and saved.compiler == identity.compiler:
         if saved.program != identity.program:
-            return "the dynamics, the build cost or a constraint's function differ"
+            return "the dynamics, the build cost, the controller or a constraint's function differ"
         if not identity.replays(saved.episodes)[0]:
             return "the simulator no longer gives the same episodes"
-        if not identity.has_callback:
+        if not identity.is_opaque:
             return None
-    return _other_cost(solution, problem, identity)
+    return _other_cost(solution, problem)
 
 
-def _other_cost(solution: Solution, problem: Problem, identity: Identity) -> str | None:
+def _other_cost(solution: Solution, problem: Problem) -> str | None:
     """Where programs cannot be compared, what the run says of its design and policy must still be true."""
     if solution.constraints.keys() - problem.constraints.keys():
         return "the constraints differ"
@@ -103,8 +102,8 @@ def _other_cost(solution: Solution, problem: Problem, identity: Identity) -> str
             if (unit[place] if side == "low" else space.extent[place] - unit[place]) > NEAR_FOR_LEARNER:
                 return f"the bound that held {label} back is another"
     steps = MIN_STEPS
-    if isinstance(identity.prepared, World):
-        steps += evaluation_steps(identity.prepared, max(solution.simulator_steps, MIN_STEPS))
+    if not has_exact_answers(problem):
+        steps += evaluation_steps(problem.objective, max(solution.simulator_steps, MIN_STEPS))
     try:
         found = evaluate(problem, solution.design, solution, steps=steps, seed=solution.seed)
     except (InputError, SolveError) as error:

@@ -9,20 +9,20 @@ import numpy as np
 from envpg.core.findings import Finding
 from envpg.core.parameters import Floats, describe
 from envpg.core.problem import Problem
-from envpg.learn.world import World
+from envpg.envs.problem import SampledProblem
 from envpg.search.region import Region
 
-# The build cost is followed through so many designs. It jumps if its slopes miss this share of its changes.
+# The build cost is followed through so many designs. It jumps if its gradient miss this share of its changes.
 DESIGNS, UNEXPLAINED = 64, 0.05
 HALVINGS = 30
 
 
-def gradient_faults(problem: Problem, world: World, region: Region) -> Iterator[Finding]:
+def gradient_faults(problem: Problem, sampled: SampledProblem, region: Region) -> Iterator[Finding]:
     """They do not matter to the cost of one design."""
-    if (hooks := world.senses.hooks) is not None and hooks.results[1] is not None:
+    if (hooks := sampled.encoder.hooks) is not None and hooks.results[1] is not None:
         observation = jax.tree.map(lambda _: False, hooks.arguments[0])
-        for name, kind in problem.design.items():
-            marks = {other: other == name for other in problem.design}
+        for name, kind in problem.plant_design.items():
+            marks = {other: other == name for other in problem.plant_design}
             if not kind.discrete and (kind.low < kind.high).any() and hooks.reached((observation, marks))[-1]:
                 fix = 'Make it an Integer or a Choice, or let `observe` give the mask as "action_mask"'
                 yield Finding("fault", f"{name} changes which actions are valid, which no gradient sees", fix)
@@ -37,8 +37,8 @@ def _jump(region: Region, example: Floats) -> Floats | None:
     way, held = space.extent * space.smooth, space.to_unit(example) * ~space.smooth
 
     def at(share: float) -> Floats:
-        cost, slopes = region.build_cost(held + share * way)
-        return np.array([share, cost, (slopes * space.scale)[space.smooth] @ way[space.smooth]])
+        cost, gradient = region.build_cost(held + share * way)
+        return np.array([share, cost, (gradient * space.scale)[space.smooth] @ way[space.smooth]])
 
     def unexplained(left: Any, right: Any) -> Any:
         """The change that no slope between the two ends' could give."""

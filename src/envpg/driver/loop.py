@@ -12,11 +12,11 @@ from envpg.core.intervals import Interval
 from envpg.driver.answers import Answer
 from envpg.driver.bounds import holding_bounds
 from envpg.driver.identity import SAME_COST
-from envpg.driver.jobs import Brief, Job, job_for
+from envpg.driver.jobs import Config, Job, job_for
 from envpg.driver.progress import progress_bar
 from envpg.driver.sampled import Evaluation, Measure
 from envpg.driver.signals import stop_requests
-from envpg.driver.spread import runs_of
+from envpg.driver.parallel import runs_of
 from envpg.errors import SolveError, WorkerError
 from envpg.learn.method import Learner
 from envpg.runs.checkpoints import Checkpoints, Progress
@@ -25,11 +25,11 @@ from envpg.runs.solution import Solution
 from envpg.search.halving import SearchState, SuccessiveHalving
 
 CHANGED = "another problem, as the simulator no longer gives the same episodes"
-NOT_CONVERGED = "The last local search used up its evaluations before it came to rest"
+NOT_CONVERGED = "The last local search used up its evaluations before it converged"
 
 
 def drive(
-    brief: Brief,
+    config: Config,
     progress: bool,
     callback: Callable[[Record], object] | None,
     executor: Executor | None,
@@ -39,13 +39,13 @@ def drive(
     """`folder` holds the checkpoints, and the solve goes on from the latest."""
     with (
         stop_requests() as stop,
-        progress_bar(brief.name, progress) as show,
-        job_for(brief) as job,
-        runs_of(job.local, brief, executor) as runs,
+        progress_bar(config.name, progress) as show,
+        job_for(config) as job,
+        runs_of(job.local, config, executor) as runs,
     ):
-        race = SuccessiveHalving(job.local, brief.problem.design, job.region, brief.seed, runs)
+        halving = SuccessiveHalving(job.local, config.problem.design, job.region, config.seed, runs, config.start.numbers)
         rounds = len(job.local.rounds)
-        checkpoints = _checkpoints(brief, job, folder) if folder else None
+        checkpoints = _checkpoints(config, job, folder) if folder else None
         search, records, seconds, former_costs = _carried_on(job, checkpoints)
         began -= seconds
 
@@ -54,8 +54,8 @@ def drive(
 
         try:
             while search.rounds_run < rounds and not (stop.is_set() and records):
-                search = race.run_round(search)
-                records += (_record(brief, search, rounds),)
+                search = halving.run_round(search)
+                records += (_record(config, search, rounds),)
                 if checkpoints:
                     checkpoints.save_if_due(so_far())
                 show(records[-1])
@@ -69,7 +69,7 @@ def drive(
             if checkpoints and records:
                 checkpoints.save(so_far())
             if records and isinstance(job.local, Learner) and not isinstance(error, WorkerError):
-                error.solution = _failed(brief, job, job.local, so_far(), error.step)
+                error.solution = _failed(config, job, job.local, so_far(), error.step)
             raise
         if checkpoints and not (cut_short or job.identity.is_conclusive):
             # The final episodes show what a few replays may not, such as the price of a rare event.
@@ -82,14 +82,14 @@ def drive(
         if search.leaders[0].unconverged and not cut_short:
             warnings.warn(NOT_CONVERGED, stacklevel=3)
         # Even after the last round, so that a caller with more to solve stops too.
-        return _solution(brief, job, so_far(), answer, "interrupted" if stop.is_set() else None)
+        return _solution(config, job, so_far(), answer, "interrupted" if stop.is_set() else None)
 
 
-def _checkpoints(brief: Brief, job: Job, folder: Path) -> Checkpoints:
-    space = brief.problem.space
-    unit = space.to_unit(brief.problem.example)
+def _checkpoints(config: Config, job: Job, folder: Path) -> Checkpoints:
+    space = config.problem.space
+    unit = space.to_unit(config.problem.example)
     state, design = job.local.start(unit, 0), space.design_at(unit)
-    return Checkpoints(folder, brief.digest(job), state, design, job.identity.episodes)
+    return Checkpoints(folder, config.digest(job), state, design, job.identity.episodes)
 
 
 def _carried_on(job: Job, checkpoints: Checkpoints | None) -> Progress:
@@ -101,16 +101,16 @@ def _carried_on(job: Job, checkpoints: Checkpoints | None) -> Progress:
     return progress._replace(search=progress.search._replace(steps=steps))
 
 
-def _record(brief: Brief, search: SearchState, rounds: int) -> Record:
+def _record(config: Config, search: SearchState, rounds: int) -> Record:
     best = search.winner if search.rounds_run == rounds else search.leaders[0]
-    design = brief.problem.space.design_at(best.unit)
+    design = config.problem.space.design_at(best.unit)
     return Record(search.rounds_run / rounds, search.steps, best.cost, best.gradient_norm, design)
 
 
-def _solution(brief: Brief, job: Job, progress: Progress, answer: Answer, status: str | None) -> Solution:
+def _solution(config: Config, job: Job, progress: Progress, answer: Answer, status: str | None) -> Solution:
     policy, measure, idle = answer
-    best, space = progress.search.winner, brief.problem.space
-    evaluation = measure.evaluation(brief.problem, space.numbers(best.unit), best.multipliers)
+    best, space = progress.search.winner, config.problem.space
+    evaluation = measure.evaluation(config.problem, space.numbers(best.unit), best.multipliers)
     known = np.isfinite(evaluation.cost)
     return Solution(
         design=space.design_at(best.unit),
@@ -121,8 +121,8 @@ def _solution(brief: Brief, job: Job, progress: Progress, answer: Answer, status
         constraints=evaluation.constraints if known else {},
         gradient=space.layout.gradient(best.gradient if measure.gradient is None else measure.gradient),
         on_bounds=holding_bounds(job.region, best, measure.gradient, idle),
-        method=brief.name,
-        seed=brief.seed,
+        method=config.name,
+        seed=config.seed,
         simulator_steps=progress.search.steps + measure.steps,
         seconds=progress.seconds,
         history=History.of(list(progress.records)),
@@ -131,11 +131,11 @@ def _solution(brief: Brief, job: Job, progress: Progress, answer: Answer, status
     )
 
 
-def _failed(brief: Brief, job: Job, learner: Learner, progress: Progress, step: int) -> Solution:
+def _failed(config: Config, job: Job, learner: Learner, progress: Progress, step: int) -> Solution:
     """The last good design and policy, whose cost is unknown."""
-    search, costs = progress.search, 1 + learner.world.constraints.expected
+    search, costs = progress.search, 1 + learner.problem.constraints.expected
     unknown = Measure.unknown(costs, max(0, step - search.steps))
-    return _solution(brief, job, progress, Answer(learner.policy(search.winner), unknown, []), "failed")
+    return _solution(config, job, progress, Answer(learner.policy(*search.winner[:2]), unknown, []), "failed")
 
 
 def _status(evaluation: Evaluation) -> str:

@@ -14,22 +14,23 @@ from envpg.core.findings import Finding
 from envpg.core.problem import Problem
 from envpg.core.sampling import new_key
 from envpg.core.snapshot import snapshots_in
+from envpg.envs.encoder import Observation
 from envpg.errors import InputError
-from envpg.learn.actions import Distribution, blank_action, parts
-from envpg.learn.world import World
+from envpg.envs.actions import Distribution, blank_action, parts
+from envpg.envs.problem import SampledProblem
 
 # A state is tried in float64 if its code holds a number this large, for so many episodes and steps.
 LARGE, EPISODES, LENGTH = 1e4, 8, 16
 FEWEST_VALUES = 32  # of float32, that what it does there must span
 
 
-def overflow_faults(problem: Problem, world: World) -> Iterator[Finding]:
+def overflow_faults(problem: Problem, sampled: SampledProblem) -> Iterator[Finding]:
     sizes = {
         name: np.abs(np.array(getattr(kind, "options", [kind.low, kind.high]), float)).max(axis=0)
         for name, kind in problem.design.items()
         if kind.discrete and not isinstance(getattr(kind, "options", [0])[0], str)
     }
-    for snapshot in snapshots_in(world) if sizes else ():
+    for snapshot in snapshots_in(sampled) if sizes else ():
         if (largest := snapshot.largest_integer(sizes)) >= 2**31:
             what = (
                 f"Arithmetic on {', '.join(sizes)} can reach {largest:.3g}, past a learner's 32-bit integers"
@@ -38,17 +39,17 @@ def overflow_faults(problem: Problem, world: World) -> Iterator[Finding]:
             return
 
 
-def rounding_faults(problem: Problem, world: World) -> tuple[list[Finding], int]:
+def rounding_faults(problem: Problem, sampled: SampledProblem) -> tuple[list[Finding], int]:
     """Numbers of a JAX simulator that change by too little for float32, and the steps taken."""
     constants = [problem.space.low, problem.space.high]
-    for snapshot in snapshots_in(world.engine):
-        constants += [snapshot.numbers, *snapshot.data, *literals(snapshot.program.jaxpr)]
+    for snapshot in snapshots_in(sampled.env):
+        constants += [*jax.tree.leaves(snapshot), *literals(snapshot.program.jaxpr)]
     floats = (np.abs(array) for array in constants if _is_number(jax.typeof(array)))
     if not any(((array >= LARGE) & (array < UNBOUNDED)).any() for array in floats):
         return [], 0
     try:
         with jax.enable_x64(True):
-            states = np.asarray(_random_states(World.of(problem), problem.space.to_unit(problem.example)))
+            states = np.asarray(_random_states(SampledProblem.of(problem, x64=True), problem.space.to_unit(problem.example)))
     except (InputError, TypeError):  # Its own types are fixed, so there is nothing to compare with.
         return [], 0
     sizes, spreads = abs(states).max(axis=0), np.ptp(states, axis=0)
@@ -66,27 +67,22 @@ def rounding_faults(problem: Problem, world: World) -> tuple[list[Finding], int]
 
 
 @compiled
-def _random_states(world: World, unit: Any) -> Any:
+def _random_states(sampled: SampledProblem, unit: Any) -> Any:
     """[state, number], of states and observations under random actions."""
-    everywhere, times, actions = jnp.ones(EPISODES, bool), jnp.zeros(EPISODES), world.senses.actions
+    env, actions, units = sampled.env, sampled.encoder.actions, jnp.tile(unit, (EPISODES, 1))
 
-    def advance(states: Any, key: Any) -> tuple[Any, Any]:
-        action_key, step_key = jax.random.split(key)
-        _, valid = world.sense(world.observe(states, times, unit), unit)
-        draws = jax.random.uniform(action_key, (EPISODES, parts(actions)))
-        raw = actions.sample(Distribution(0.0 * valid, valid, jnp.zeros(())), draws)
-        chosen = actions.decode(raw).astype(blank_action(actions).dtype)
-        states = world.step(
-            everywhere, states, times, chosen, unit, jax.random.split(step_key, EPISODES)
-        ).state
-        seen = jax.tree.leaves(world.observe(states, times, unit).observation)
+    def advance(states: Any, given: Any) -> tuple[Any, Any]:
+        _, valid = sampled.encode(Observation(env.observe(states, units), jnp.zeros(EPISODES)), unit)
+        raw = actions.sample(Distribution(0.0 * valid, valid, jnp.zeros(())), given[0])
+        states = env.step(None, states, actions.decode(raw).astype(blank_action(actions).dtype), units, given[1]).state
         # An integer is exact in the state, but a network gets it as a float.
         floats = [leaf for leaf in jax.tree.leaves(states) if jnp.issubdtype(leaf.dtype, jnp.floating)]
-        return states, floats + list(filter(_is_number, seen))
+        return states, floats + list(filter(_is_number, jax.tree.leaves(env.observe(states, units))))
 
-    reset_key, key = jax.random.split(new_key(0))
-    first = world.reset(everywhere, world.blank_states(EPISODES), unit, jax.random.split(reset_key, EPISODES))
-    leaves = jax.lax.scan(advance, first, jax.random.split(key, LENGTH))[1]
+    rng = np.random.default_rng(0)
+    draws, seeds = rng.random((LENGTH, EPISODES, parts(actions))), rng.integers(2**32, size=(LENGTH, EPISODES, 2), dtype=np.uint32)
+    first = env.reset(jnp.ones(EPISODES, bool), env.blank_states(EPISODES), units, seeds[0])
+    leaves = jax.lax.scan(advance, first, (draws, seeds))[1]
     rows = EPISODES * LENGTH
     return jnp.column_stack([jnp.zeros(rows), *(jnp.reshape(leaf, (rows, -1)) for leaf in leaves)])
 

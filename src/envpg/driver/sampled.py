@@ -12,22 +12,33 @@ from envpg.core.findings import Check
 from envpg.core.intervals import Interval
 from envpg.core.model import Model
 from envpg.core.parameters import Floats
-from envpg.core.policy import Policy
+from envpg.core.controller import NO_DECISIONS
+from envpg.core.objectives import Objective
+from envpg.core.simulator import Simulator
+from envpg.driver.players import controller_player
+from envpg.envs.players import Player
+from envpg.learn.controller_agent import ControllerAgent
+from envpg.learn.settings import RUN_EPISODES, Setup
 from envpg.core.problem import Problem
 from envpg.driver.precision import overflow_faults, rounding_faults
 from envpg.errors import InputError
 from envpg.exact.diagnosis import verify
 from envpg.exact.known import Assessment, KnownProblem
-from envpg.learn.episodes import batch_size, longest_episode, play_episodes
-from envpg.learn.jax_engine import JaxEngine
-from envpg.learn.world import World
+from envpg.envs.evaluation import num_envs_for, play_episodes
+from envpg.envs.jax_env import JaxEnv
+from envpg.envs.problem import SampledProblem
 from envpg.search.region import Region
 
 # Without a discount or a horizon nothing says how long an episode is, so room is left for long ones.
 ASSUMED_LENGTH = 500
+# The final cost gets a share of the budget up to ample steps, and then a further share. Long episodes get more.
+FINAL_SHARE, AMPLE_STEPS, FURTHER_SHARE, LARGEST_SHARE = 0.1, 200_000, 0.01, 0.2
+BRIEF_SHARE, BRIEF_STEPS = 0.05, 2_000  # of those, for a run that was asked to stop
 
 
 class Evaluation(NamedTuple):
+    """What `evaluate` returns."""
+
     cost: float  # inf if the policy may never terminate
     cost_interval: Interval  # 95% if sampled, and else a bound
     simulator_steps: int
@@ -61,64 +72,65 @@ class Measure(NamedTuple):
         return Evaluation(float(self.means[0]), self.intervals[0], self.steps, found)
 
 
-def inspected_world(problem: Problem) -> tuple[World, Check]:
+def inspected_for_sampling(problem: Problem) -> tuple[Setup, Check]:
     """The problem as the learner sees it, with any model left behind, and the cheap part of `check`."""
-    dynamics = problem.dynamics
+    dynamics, check = problem.dynamics, Check()
     if isinstance(dynamics, Model):
         with jax.enable_x64(True):
-            verify(KnownProblem.of(problem), problem.example)
-        world = World.of(problem.sampled())
-        return world, Check(tuple(overflow_faults(problem, world)))
-    if isinstance(dynamics, ExternalSimulator):
-        safe, check = dynamics.inspected(problem.design, problem.objective)
-        world = World.of(replace(problem, dynamics=safe))
-        return world, check.including(*overflow_faults(problem, world))
-    world = World.of(problem)
-    assert isinstance(world.engine, JaxEngine)
-    check = world.engine.inspect(problem, world.senses).including(*overflow_faults(problem, world))
-    lost, steps = rounding_faults(problem, world)
-    return world, replace(check.including(*lost), simulator_steps=steps)
+            plant = Problem(problem.plant_design, dynamics, problem.objective)
+            verify(KnownProblem.of(plant), plant.example)
+    elif isinstance(dynamics, ExternalSimulator):
+        safe, check = dynamics.inspected(problem.plant_design, problem.objective)
+        problem = replace(problem, dynamics=safe)
+    sampled = SampledProblem.of(problem.sampled())
+    if isinstance(dynamics, Simulator):
+        assert isinstance(sampled.env, JaxEnv)
+        lost, steps = rounding_faults(problem, sampled)
+        check = replace(sampled.env.inspect(problem, sampled.encoder).including(*lost), simulator_steps=steps)
+    check = check.including(*overflow_faults(problem, sampled))
+    if (controller := problem.controller or (None if sampled.env.has_actions else NO_DECISIONS)) is None:
+        return Setup(sampled, check.perturb), check
+    agent = ControllerAgent(controller, controller_player(controller, problem, sampled))
+    return Setup(sampled, "episode", agent), replace(check, perturb="episode")
 
 
-def sound_world(problem: Problem) -> tuple[World, Check]:
-    world, check = inspected_world(problem)
+def checked_for_sampling(problem: Problem) -> tuple[Setup, Check]:
+    setup, check = inspected_for_sampling(problem)
     check.refuse_faults()
-    return world, check
+    return setup, check
 
 
-def evaluation_steps(world: World, steps: int) -> int:
+def evaluation_steps(objective: Objective, steps: int) -> int:
     """How many of a budget's steps to keep for measuring the final cost."""
-    longest = longest_episode(world)
-    least = 0 if longest == np.inf else 4 * int(longest)
-    if steps < 5 * least:
-        raise InputError(f"steps must be at least {5 * least:,} for episodes this long, got {steps:,}")
-    return max(least, min(steps // 10, 200_000 + steps // 100))
+    least = RUN_EPISODES * objective.known_length
+    if steps < least / LARGEST_SHARE:
+        raise InputError(f"steps must be at least {round(least / LARGEST_SHARE):,} for episodes this long, got {steps:,}")
+    return max(least, int(min(FINAL_SHARE * steps, AMPLE_STEPS + FURTHER_SHARE * steps)))
 
 
-def brief_steps(world: World, kept: int) -> int:
+def brief_steps(objective: Objective, kept: int) -> int:
     """For a run that was asked to stop: a fraction of the steps that were kept."""
-    longest = longest_episode(world)
-    return min(kept, max(kept // 20, 2_000, 0 if longest == np.inf else 4 * int(longest)))
+    return min(kept, max(int(BRIEF_SHARE * kept), BRIEF_STEPS, RUN_EPISODES * objective.known_length))
 
 
 def sampled_cost(
-    world: World,
+    sampled: SampledProblem,
     region: Region,
     unit: Floats,
-    policy: Policy,
+    player: Player,
     steps: int,
     seed: int,
     steps_so_far: int,
     *,
-    width: int | None = None,
+    num_envs: int | None = None,
     training_counts: Floats | None = None,
 ) -> Measure:
     """`training_counts` are the sizes of the steps that the policy met while it learned."""
-    width = width or batch_size(world, steps, ASSUMED_LENGTH)
-    means, scatters, used = play_episodes(world, unit, policy, steps, width, seed, steps_so_far)
+    num_envs = num_envs or num_envs_for(sampled.objective, steps, ASSUMED_LENGTH)
+    means, scatters, used = play_episodes(sampled, unit, player, steps, num_envs, seed, steps_so_far)
     means[0] += region.build_cost(unit)[0]
     if np.isnan(means).any():
-        fault = SimulatorFault(f"or the build cost {NOT_FINITE}", world.space.design_at(unit))
+        fault = SimulatorFault(f"or the build cost {NOT_FINITE}", sampled.space.design_at(unit))
         raise fault.at_step(steps_so_far + used)
     if not np.isfinite(means).all():
         return Measure.unknown(len(means), used)
@@ -126,7 +138,7 @@ def sampled_cost(
     for number, (mean, scatter) in enumerate(zip(means.tolist(), scatters, strict=True)):
         below, above = scatter.margins()
         warning = scatter.warning(
-            world.engine.random, None if training_counts is None else training_counts[number]
+            sampled.env.random, None if training_counts is None else training_counts[number]
         )
         intervals.append(Interval((mean - below, mean + above), warning))
     return Measure(means, intervals, used)

@@ -12,7 +12,10 @@ from typing import Any
 
 from envpg.core.problem import Problem
 from envpg.driver.identity import finished_solution
-from envpg.driver.jobs import Brief, Settings, as_json, check_problem, from_json, named_settings
+from envpg.driver.jobs import Config
+from envpg.core.controller import Controller
+from envpg.driver.methods import Settings, as_json, from_json, named_settings
+from envpg.driver.start import Given, Start
 from envpg.driver.loop import drive
 from envpg.errors import InputError, SolveError, WorkerError
 from envpg.parcels import checked_executor, each_result
@@ -40,6 +43,8 @@ def solve(
     *,
     steps: int | None = None,
     seed: int = 0,
+    controller: Controller | None = None,
+    start: Given = None,
     progress: bool = False,
     callback: Callable[[Record], object] | None = None,
     executor: Executor | None = None,
@@ -47,42 +52,87 @@ def solve(
     force: bool = False,
     checkpoints: str | Path | None = None,
 ) -> Solution:
-    """Find the best design and its policy.
+    """Find the best design and its policy. Ctrl-C or SIGTERM returns the best so far.
 
-    `method` is "exact", "learn", "paper", "oracle" or an object of settings; by default exact where
-    there is a model. `steps` caps all simulator steps. `callback` gets each record of the history.
-    `executor` runs the candidates of a search side by side. Ctrl-C or SIGTERM returns the best so far.
+    Args:
+        problem: The problem.
+        method: "exact", "learn", "paper", "oracle" or an object of settings. By default it is exact where
+            there is a model.
+        steps: The most simulator steps to take in all.
+        seed: Equal seeds give equal results.
+        controller: Your own rule, in place of a learned policy. Its parameters join the design.
+        start: A solution or run of this or a similar problem, whose design and policy are gone on from. Or
+            values for some parameters.
+        progress: Whether to show a bar.
+        callback: It gets each `Record` of the history.
+        executor: It runs the candidates of a search side by side.
+        out: A run folder to write, from which `resume` can carry on.
+        force: Whether to replace a run there.
+        checkpoints: A folder for checkpoints alone: the same call carries on from what it finds there.
 
-    `out` is a run folder to write, from which `resume` can carry on; `force` replaces a run there.
-    `checkpoints` is a folder for checkpoints alone: the same call carries on from what it finds there.
+    Returns:
+        The `Solution`. Print it, to see its status and warnings.
+
+    Example:
+        >>> def tables(design):  # Pay (z - 2)² at every step.
+        ...     return envpg.Tables(np.zeros((1, 1), int), np.ones((1, 1)), (design["z"][None] - 2) ** 2)
+        >>> problem = envpg.Problem({"z": envpg.Real(0, 5)}, envpg.TabularModel(tables), envpg.AverageCost())
+        >>> round(envpg.solve(problem).design["z"], 4)
+        2.0
     """
-    began = time.perf_counter()
+    began, problem = time.perf_counter(), stated(problem, controller)
     checked_executor(executor)
+    begin = Start.of(problem, start)
     if out is None:
-        brief, folder = Brief.of(problem, method, steps, seed), Path(checkpoints) if checkpoints else None
+        config, folder = Config.of(problem, method, steps, seed, begin), Path(checkpoints) if checkpoints else None
         with held(folder) if folder else nullcontext():
-            return drive(brief, progress, callback, executor, folder, began)
+            return drive(config, progress, callback, executor, folder, began)
     if checkpoints:
         raise InputError("A run folder has its own checkpoints: give out or checkpoints, not both")
-    with claimed_for_solve(run := Path(out), force, *map(as_json, (method, steps, seed))):
-        return carry_on(run, read_job(run), problem, progress, callback, executor)
+    asked = {"method": method, "steps": steps, "seed": seed, "controller": controller is not None}
+    with claimed_for_solve(run := Path(out), force, **{name: as_json(value) for name, value in asked.items()}):
+        return carry_on(run, read_job(run), problem, progress, callback, executor, begin)
 
 
 def resume(
     run: str | Path,
     problem: Problem,
     *,
+    controller: Controller | None = None,
     progress: bool = False,
     callback: Callable[[Record], object] | None = None,
     executor: Executor | None = None,
 ) -> Solution:
     """Carry on a run with its own settings, and write the result. A finished run is only opened.
 
-    Either is refused if it was begun for another problem.
+    Args:
+        run: Its folder.
+        problem: The problem that it was begun for, since a run holds no code. Another is refused.
+        controller: Its controller, if it had one.
+        progress: Whether to show a bar.
+        callback: It gets each `Record` of the history.
+        executor: It runs the candidates of a search side by side.
+
+    Returns:
+        The `Solution`.
+
+    Example:
+        >>> def tables(design):  # Pay (z - 2)² at every step.
+        ...     return envpg.Tables(np.zeros((1, 1), int), np.ones((1, 1)), (design["z"][None] - 2) ** 2)
+        >>> problem = envpg.Problem({"z": envpg.Real(0, 5)}, envpg.TabularModel(tables), envpg.AverageCost())
+        >>> solution = envpg.solve(problem, out="first")
+        >>> envpg.resume("first", problem).design == solution.design
+        True
     """
     checked_executor(executor)
     with reopened(Path(run)) as job:
-        return carry_on(Path(run), job, problem, progress, callback, executor)
+        return carry_on(Path(run), job, stated(problem, controller), progress, callback, executor)
+
+
+def stated(problem: Any, controller: Controller | None) -> Problem:
+    if not isinstance(problem, Problem):
+        raise InputError(f"solve needs an envpg.Problem, got {type(problem).__name__}: for several, use sweep")
+    return problem.with_controller(controller)
 
 
 def carry_on(
@@ -92,10 +142,10 @@ def carry_on(
     progress: bool,
     callback: Callable[[Record], object] | None,
     executor: Executor | None,
+    start: Start | None = None,
 ) -> Solution:
-    """`resume`, for a caller who holds the folder."""
+    """`resume`, for a caller who holds the folder. A new run is given its `start`, and keeps it."""
     began = time.perf_counter()
-    check_problem(problem)
     if job is None and not is_plan(recorded(run)):
         return finished_solution(run, problem)
     if job is None or job.get("command") != "solve":
@@ -106,11 +156,16 @@ def carry_on(
         method, steps, seed = from_json(job["method"]), job["steps"], job["seed"]
     except (KeyError, TypeError) as error:
         raise InputError(f"{run / CHECKPOINTS / JOB} is damaged: {error!r}") from None
+    if bool(job.get("controller")) != bool(problem.controller):
+        raise InputError(f"{run} was begun {'with a controller: give it again' if job.get('controller') else 'without a controller'}")
+    if (path := run / CHECKPOINTS / "start.npz").exists():
+        start = Start.read(path)
+    else:
+        (start := start or Start.of(problem, job.get("start"))).write(path)
     if job.get("starts"):
         method = replace(named_settings(problem, method)[1], starts=job["starts"])
     try:
-        brief = Brief.of(problem, method, steps, seed)
-        solution = drive(brief, progress, callback, executor, run / CHECKPOINTS, began)
+        solution = drive(Config.of(problem, method, steps, seed, start), progress, callback, executor, run / CHECKPOINTS, began)
     except WorkerError:
         raise
     except SolveError as error:
@@ -134,11 +189,29 @@ def sweep(
     *,
     seeds: Iterable[int] = (0,),
     steps: int | None = None,
+    controller: Controller | None = None,
     executor: Executor | None = None,
 ) -> list[Solution]:
-    """Solve each problem with each seed, side by side on `executor`. Seeds vary fastest in the list.
+    """Solve each problem with each seed.
 
-    After Ctrl-C, the list holds those that had finished.
+    Args:
+        problems: One or several.
+        method: As for `solve`.
+        seeds: For each problem.
+        steps: For each solve.
+        controller: For all.
+        executor: It runs the solves side by side.
+
+    Returns:
+        The solutions, with seeds varying fastest. After Ctrl-C, those that had finished.
+
+    Example:
+        >>> def aiming_at(best):
+        ...     def tables(design):
+        ...         return envpg.Tables(np.zeros((1, 1), int), np.ones((1, 1)), (design["z"][None] - best) ** 2)
+        ...     return envpg.Problem({"z": envpg.Real(0, 5)}, envpg.TabularModel(tables), envpg.AverageCost())
+        >>> [round(each.design["z"], 4) for each in envpg.sweep([aiming_at(2), aiming_at(3)])]
+        [2.0, 3.0]
     """
     checked_executor(executor)
     seeds = list(seeds)
@@ -148,13 +221,13 @@ def sweep(
         for seed in seeds
     ]
     answers = each_result(
-        executor, (partial(_portable, problem, method, steps, seed) for problem, seed in cases)
+        executor, (partial(_portable, problem, method, steps, seed, controller) for problem, seed in cases)
     )
     solutions = {}
     with suppress(KeyboardInterrupt):
         for number, (solution, policy) in answers:
             solutions[number] = replace(
-                solution, policy=from_arrays(policy, solution.design, cases[number][0])
+                solution, policy=from_arrays(policy, solution.design, cases[number][0], controller)
             )
             if solution.status == "interrupted":
                 break
@@ -163,7 +236,7 @@ def sweep(
     return [solutions[number] for number in sorted(solutions)]
 
 
-def _portable(problem: Problem, method: Any, steps: int | None, seed: int) -> tuple[Solution, dict[str, Any]]:
+def _portable(problem: Problem, method: Any, steps: int | None, seed: int, controller: Controller | None) -> tuple[Solution, dict[str, Any]]:
     """A policy may hold compiled code, so it travels as the arrays that a run folder would hold."""
-    solution = solve(problem, method, steps=steps, seed=seed)
+    solution = solve(problem, method, steps=steps, seed=seed, controller=controller)
     return replace(solution, policy=None), to_arrays(solution.policy)  # type: ignore[arg-type]

@@ -17,13 +17,22 @@ from envpg.exact.known import KnownProblem
 from envpg.exact.optimum import optimal_policy
 from envpg.exact.policy_iteration import Softness
 from envpg.exact.theorem import Question, analyse
-from envpg.search.annealing import PAPER_ANNEALING, Annealing, Schedule, Walk
-from envpg.search.halving import Candidate, lone_rounds
+from envpg.search.annealing import PAPER_ANNEALING, Annealing, Schedule
+from envpg.search.optimiser import CLIPPED_ADAM, DesignState
+from envpg.search.halving import Candidate, single_rounds
 
 
 @dataclass(frozen=True)
 class Oracle:
-    """Settings of the yardstick for `paper`. To solve a model, `exact` is better and faster."""
+    """Settings of the yardstick for `paper`. To solve a model, `exact` is better and faster.
+
+    Args:
+        annealing: The schedule, which is by default that of `paper`.
+        iterations: How many design steps to take.
+
+    Example:
+        >>> method = envpg.Oracle(iterations=500)
+    """
 
     annealing: Annealing = PAPER_ANNEALING
     iterations: int = 2_600
@@ -33,8 +42,8 @@ class Oracle:
             raise InputError(f"iterations must be at least 1, got {self.iterations}")
 
 
-class _Cooling(NamedTuple):
-    walk: Walk
+class _State(NamedTuple):
+    design: DesignState
     step_cost: Array  # the unit of temperature, as for the learner
     cost: Array
 
@@ -45,40 +54,40 @@ class OracleDescent:
     concurrent = True
 
     def __init__(self, settings: Oracle, problem: Problem) -> None:
-        if problem.constraints or problem.space.discrete.any():
-            raise InputError('The oracle takes no constraints and no discrete parameters: use method="exact"')
+        if problem.constraints or problem.space.discrete.any() or problem.controller:
+            raise InputError('The oracle takes no constraints, discrete parameters or controller: use method="exact"')
         with jax.enable_x64(True):
             self.problem, self.known = problem, KnownProblem.of(problem).on_device()
-        self.rounds = lone_rounds(Schedule(settings.annealing, settings.iterations).split())
+        self.rounds = single_rounds(Schedule(settings.annealing, settings.iterations).split())
 
-    def start(self, unit: Floats, seed: int) -> _Cooling:
+    def start(self, unit: Floats, seed: int) -> _State:
         with jax.enable_x64(True):
-            return jax.device_get(_Cooling(Walk.begin(jnp.asarray(unit)), jnp.ones(()), jnp.zeros(())))
+            return jax.device_get(_State(DesignState.init(CLIPPED_ADAM, jnp.asarray(unit)), jnp.ones(()), jnp.zeros(())))
 
-    def move(self, parent: _Cooling, unit: Floats) -> _Cooling:
+    def move(self, parent: _State, unit: Floats) -> _State:
         return self.start(unit, 0)
 
-    def run(self, state: _Cooling, effort: Schedule, seed: int) -> Candidate:
+    def run(self, state: _State, effort: Schedule, seed: int) -> Candidate:
         with jax.enable_x64(True):
-            state = jax.device_get(_cool(self.known, state, jax.tree.map(np.array, effort)))
+            state = jax.device_get(_descend(self.known, state, jax.tree.map(np.array, effort)))
         return Candidate(
-            state, np.asarray(state.walk.unit), float(state.cost), float(state.walk.gradient_norm)
+            state, np.asarray(state.design.unit), float(state.cost), float(state.design.gradient_norm)
         )
 
-    def policy(self, candidate: Candidate) -> TablePolicy:
-        return optimal_policy(self.problem, self.problem.space.design_at(candidate.unit)).greedy
+    def policy(self, state: _State, unit: Floats) -> TablePolicy:
+        return optimal_policy(self.problem, self.problem.space.design_at(unit)).greedy
 
 
 @compiled
-def _cool(known: KnownProblem, cooling: _Cooling, stretch: Schedule) -> _Cooling:
+def _descend(known: KnownProblem, state: _State, schedule: Schedule) -> _State:
     space = known.space
 
-    def iterate(iteration: Array, cooling: _Cooling) -> _Cooling:
-        knobs, numbers = stretch.knobs(iteration), space.numbers(cooling.walk.unit)
-        analysis = analyse(known, Question(numbers, Softness(knobs.temperature * cooling.step_cost)))
-        walk = cooling.walk.step(analysis.gradient * space.scale, knobs.design_rate, space.extent)
+    def iterate(iteration: Array, state: _State) -> _State:
+        hyper, numbers = schedule.at(iteration), space.numbers(state.design.unit)
+        analysis = analyse(known, Question(numbers, Softness(hyper.temperature * state.step_cost)))
+        design = state.design.step(CLIPPED_ADAM, analysis.gradient * space.scale, hyper.design_rate, space.extent)
         costs = abs(known.generalised_q(numbers, jnp.zeros(analysis.values.shape[-1])))
         step_cost = (analysis.flows * costs).sum() / analysis.flows.sum()
-        return _Cooling(walk, jnp.where(step_cost > 0, step_cost, 1.0), analysis.cost)
+        return _State(design, jnp.where(step_cost > 0, step_cost, 1.0), analysis.cost)
 
-    return jax.lax.fori_loop(0, stretch.iterations, iterate, cooling)
+    return jax.lax.fori_loop(0, schedule.iterations, iterate, state)

@@ -52,9 +52,10 @@ class Copy:
             if isinstance(layer, TimeLimit):
                 layer._max_episode_steps = math.inf  # type: ignore[assignment]
         self.observation_space = self.env.observation_space
-        self.action_space = self.env.action_space
+        self.own_actions = getattr(self.env, "action_space", None)
+        self.action_space = spaces.Discrete(1) if self.own_actions is None else self.own_actions
         check_action_space(self.action_space)
-        self.choices = choices_in(self.action_space)
+        self.choices = choices_in(self.own_actions)
         # Of the numbers in a row, which begins with any separate mask.
         self.is_mask = _mask_columns(self.joined_space, self.choices)
         self.applied: Mapping[str, Any] | None = None
@@ -109,7 +110,7 @@ class Copy:
         """
         if design is not self.applied or self.blueprint.shared_design:
             self.apply(design)
-        answer = self.env.step(action)
+        answer = self.env.step(None if self.own_actions is None else action)
         if not isinstance(answer, (tuple, list)) or len(answer) != 5:
             raise BadStep("must return (observation, reward, terminated, truncated, info) from step")
         observation, reward, terminated, truncated, info = answer
@@ -178,7 +179,7 @@ def size_of(space: spaces.Space) -> int:
     return math.prod(space.shape or ())
 
 
-def choices_in(space: spaces.Space) -> int:
+def choices_in(space: spaces.Space | None) -> int:
     """The length of a mask on these actions; 0 if they take none."""
     if isinstance(space, spaces.Discrete):
         return int(space.n)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from envpg.core.external import NOT_FINITE, BadStep, Orders, SimulatorFault, Task
+from envpg.core.external import NOT_FINITE, BadStep, Requests, SimulatorFault, Task
 from envpg.errors import users_line
 from envpg.gym.copy import Blueprint, Copy
 from envpg.parcels import ignore_interrupts
@@ -21,21 +21,21 @@ class LocalPool:
         # A copy applies a design only when it is handed a new object.
         self.designs: list[tuple[Any, dict[str, Any]]] = [(None, {})] * copies
 
-    def reset(self, orders: Orders) -> np.ndarray:
-        return self._each(Copy.reset, orders, orders.values.tolist())
+    def reset(self, requests: Requests) -> np.ndarray:
+        return self._each(Copy.reset, requests, requests.values.tolist())
 
-    def step(self, orders: Orders) -> np.ndarray:
-        return self._each(Copy.step, orders, self.copies[0].actions(orders.values))
+    def step(self, requests: Requests) -> np.ndarray:
+        return self._each(Copy.step, requests, self.copies[0].actions(requests.values))
 
     def close(self) -> None:
         for copy in self.copies:
             copy.env.close()
 
-    def _each(self, call: Callable, orders: Orders, values: Iterable[Any]) -> np.ndarray:
+    def _each(self, call: Callable, requests: Requests, values: Iterable[Any]) -> np.ndarray:
         rows, design = [], None
         try:
             for number, numbers, value in zip(
-                orders.copies.tolist(), orders.numbers.tolist(), values, strict=True
+                requests.copies.tolist(), requests.numbers.tolist(), values, strict=True
             ):
                 if self.designs[number][0] != numbers:
                     self.designs[number] = numbers, self.layout.design(numbers)
@@ -46,7 +46,7 @@ class LocalPool:
         table = np.array(rows, float)
         if not np.isfinite(table).all():
             culprit = np.isfinite(table).all(axis=1).argmin()
-            raise SimulatorFault(NOT_FINITE, self.designs[orders.copies[culprit]][1])
+            raise SimulatorFault(NOT_FINITE, self.designs[requests.copies[culprit]][1])
         return table
 
 
@@ -68,23 +68,23 @@ class WorkerPool:
             self.close()
             raise
 
-    def reset(self, orders: Orders) -> np.ndarray:
-        return self._spread(LocalPool.reset, orders)
+    def reset(self, requests: Requests) -> np.ndarray:
+        return self._spread(LocalPool.reset, requests)
 
-    def step(self, orders: Orders) -> np.ndarray:
-        return self._spread(LocalPool.step, orders)
+    def step(self, requests: Requests) -> np.ndarray:
+        return self._spread(LocalPool.step, requests)
 
     def close(self) -> None:
         for worker in self.workers:
             worker.shutdown(kill_workers=True)
 
-    def _spread(self, call: Callable, orders: Orders) -> np.ndarray:
-        local_numbers, owners = np.divmod(orders.copies, len(self.workers))
+    def _spread(self, call: Callable, requests: Requests) -> np.ndarray:
+        local_numbers, owners = np.divmod(requests.copies, len(self.workers))
         shares = {owner: np.flatnonzero(owners == owner) for owner in np.unique(owners)}
         futures, answers = {}, []
         try:
             for owner, rows in shares.items():
-                share = Orders(local_numbers[rows], orders.numbers[rows], orders.values[rows])
+                share = Requests(local_numbers[rows], requests.numbers[rows], requests.values[rows])
                 futures[owner] = self.workers[owner].submit(_serve, call, share)
             for owner, future in futures.items():  # noqa: B007 (the handler names the owner)
                 answers.append(future.result())
@@ -92,7 +92,7 @@ class WorkerPool:
             what = (
                 "lost its worker process, there or at a design next to it: look for a crash or lack of memory"
             )
-            raise SimulatorFault(what, self.layout.design(orders.numbers[shares[owner][0]])) from error
+            raise SimulatorFault(what, self.layout.design(requests.numbers[shares[owner][0]])) from error
         return np.concatenate(answers)[np.argsort(np.concatenate(list(shares.values())))]
 
 
@@ -109,5 +109,5 @@ def _open(*arguments: Any) -> None:
     _WORKER_POOL.append(LocalPool(*arguments))
 
 
-def _serve(call: Callable, orders: Orders) -> np.ndarray:
-    return call(_WORKER_POOL[0], orders)
+def _serve(call: Callable, requests: Requests) -> np.ndarray:
+    return call(_WORKER_POOL[0], requests)

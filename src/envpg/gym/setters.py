@@ -44,7 +44,19 @@ MUJOCO = {
 
 
 def set_classic(env: gymnasium.Env, design: Mapping[str, Any]) -> None:
-    """Apply a design whose names are attributes of a classic control environment."""
+    """Apply a design whose names are attributes of a classic control environment.
+
+    Args:
+        env: CartPole, Pendulum, Acrobot or MountainCar. Its derived constants are refreshed too.
+        design: The values by name.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> env = gym.make("CartPole-v1")
+        >>> envpg.gym.set_classic(env, {"masscart": 2.0, "masspole": 0.5})
+        >>> env.unwrapped.total_mass
+        2.5
+    """
     inner: Any = env.unwrapped
     kind = _classic_kind(inner)
     if kind is None:
@@ -59,8 +71,17 @@ def set_classic(env: gymnasium.Env, design: Mapping[str, Any]) -> None:
 def set_mujoco(env: gymnasium.Env, design: Mapping[str, Any]) -> None:
     """Scale a MuJoCo model's stock values. Names are "mass", "gear", "damping" and "stiffness".
 
-    A value is one factor for all, or one for each body (without the world), actuator or joint.
-    A name such as "mass:torso" scales one element. An unnamed actuator goes by the name of its joint.
+    Args:
+        env: A MuJoCo environment.
+        design: Each value is one factor for all, or one for each body (without the world), actuator or joint.
+            A name such as "mass:torso" scales one element. An unnamed actuator goes by the name of its joint.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> env = gym.make("Hopper-v5")
+        >>> envpg.gym.set_mujoco(env, {"gear": [0.5, 1.0, 1.0], "mass:torso": 1.2})
+        >>> env.unwrapped.model.actuator_gear[:, 0].tolist()
+        [100.0, 200.0, 200.0]
     """
     inner: Any = env.unwrapped
     if not is_mujoco(inner):

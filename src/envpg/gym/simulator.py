@@ -22,8 +22,19 @@ class GymSimulator(ExternalSimulator):
     """`make()` builds a new environment, and `apply(env, design)` gives it a design.
 
     Wrappers are kept, but a `TimeLimit` is lifted: the objective says how long an episode is.
-    `workers` steps the copies in that many processes, which pays when a step takes 100 µs or more.
-    `rare_effects` accepts a design that changes nothing under the random actions of the checks.
+    An environment with no decisions needs no `action_space`: its `step` gets None.
+
+    Args:
+        make: A function that returns a new `gymnasium.Env`.
+        apply: It sets each value from the design alone, as a rule on `env.unwrapped`.
+        workers: Step the copies in so many processes, which pays when a step takes 100 µs or more.
+        rare_effects: Accept a design that changes nothing under the random actions of the checks.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> def apply(env, design):
+        ...     env.unwrapped.l = design["length"]
+        >>> dynamics = envpg.GymSimulator(lambda: gym.make("Pendulum-v1"), apply)
     """
 
     def __init__(
@@ -45,7 +56,7 @@ class GymSimulator(ExternalSimulator):
         if self._traits is not None:
             return self._traits
         with closing(Copy(self.blueprint).env) as env:
-            return Traits(env.observation_space, env.action_space)
+            return Traits(env.observation_space, getattr(env, "action_space", None))
 
     def pool(self, copies: int, task: Task) -> Pool:
         # A Dask worker is a daemon, which may start no process. The result is the same without any.

@@ -1,12 +1,13 @@
 """The actor and the two-copy critic of Algorithm 1, for discrete actions.
 
 The critic is Q(s, a, ζ̄ + u) = value(s, a) + u · slope(s, a): the step's copy of the design is the
-nudge u, and the future's copy is in its targets. The actor's outputs are the f of (21) times the
+perturbation u, and the future's copy is in its targets. The actor's outputs are the f of (21) times the
 temperature, so annealing sharpens the policy without any retraining.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,23 +15,27 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from envpg.core.findings import Perturb
+from envpg.core.policy import Policy
 from envpg.core.sampling import quantile
 from envpg.core.softness import gibbs, log_gibbs, state_values, surprise
-from envpg.learn.agent import MEMORY, Learning, Scales, Situation, new_network
-from envpg.learn.networks import Moments, Network
-from envpg.learn.rollouts import Batch, Shape, merged, rows_of
-from envpg.learn.senses import View
-from envpg.learn.world import World
+from envpg.envs.encoder import Observation
+from envpg.envs.problem import SampledProblem
+from envpg.envs.rollout import Actor, Assignment, Decision, Transition, flat, rows_of
+from envpg.learn.agent import Agent, BatchShape, Context, on_policy
+from envpg.learn.networks import MEMORY, Moments, Network, Normaliser, TrainState, outputs_per_row, random_minibatches
+from envpg.learn.policies import returned_policy
 from envpg.limits import check_whole
-from envpg.search.annealing import Knobs
 
-EXPLORATION = 0.5  # the probability that an exploring lane acts at random
+# A third of the environments explore, ε-greedily.
+EXPLORING_PART, EPSILON = 3, 0.5
+# The most environments that each get this many of the budget's steps, so that there are enough iterations.
+NUM_ENVS, STEPS_PER_ENV, LENGTH = (192, 96, 48, 24, 12), 5_000, 4
 CRITIC_UPDATES, CRITIC_BATCH = 6, 192
 ACTOR_UPDATES, ACTOR_BATCH = 3, 64
+NORMALISER_BATCH = 32
 TARGET_RATE = 0.7
-# The critic sees nudges in this unit, so that its slopes are about as large as its values.
-NUDGE_UNIT = 0.1
+# The critic sees perturbations in this unit, so that its slopes are about as large as its values.
+PERTURBATION_UNIT = 0.1
 
 
 def actor_losses(preferences: Array, action_values: Array, valid: Array, temperature: Array) -> Array:
@@ -48,165 +53,177 @@ def gibbs_losses(preferences: Array, action_values: Array, valid: Array, tempera
     return -state_values(gibbs(action_values, valid, temperature), log_gibbs(preferences, valid, temperature))
 
 
-@dataclass(frozen=True)
-class ActorCritic:
-    """Settings of Algorithm 1's policy learner."""
+class _State(NamedTuple):
+    actor: TrainState
+    critic: TrainState
+    target: Network
+    normaliser: Normaliser
+    step_costs: Moments  # of their size, on-policy: the unit of temperature
+    logit_scale: Any  # from the actor's outputs to its negative logits, at the last temperature
 
-    width: int = 32  # of the two hidden layers
+    def temperature(self, context: Context) -> Array:
+        return context.hyper.temperature * jnp.where(self.step_costs.mean > 0, self.step_costs.mean, 1.0)
+
+    def preferences(self, actor: Network, features: Array) -> Array:
+        """[observation, action], in units of cost: the lower, the likelier."""
+        outputs = actor(self.normaliser.inputs.standardise(features))
+        return self.normaliser.values.deviation * outputs.reshape(len(features), -1)
+
+    def q_values(self, critic: Network, features: Array, valid: Array) -> Array:
+        """Without a perturbation: [observation, action]."""
+        values_only = critic.leading(valid.shape[1] // features.shape[1])
+        return self.normaliser.in_costs(values_only(self.normaliser.inputs.standardise(features)).reshape(valid.shape))
+
+    def q_and_slope(self, critic: Network, taken: Array, features: Array, valid: Array) -> tuple[Array, Array]:
+        """For the action taken."""
+        per_row, normaliser = valid.shape[1] // features.shape[1], self.normaliser
+        outputs = critic(normaliser.inputs.standardise(features[jnp.arange(len(taken)), taken // per_row]))
+        outputs = outputs.reshape(len(taken), -1, per_row)
+        outputs = (outputs * jax.nn.one_hot(taken % per_row, per_row)[:, None]).sum(axis=-1)
+        return normaliser.in_costs(outputs[:, 0]), normaliser.values.deviation / PERTURBATION_UNIT * outputs[:, 1:]
+
+    def probabilities(self, context: Context, observations: Observation) -> tuple[Array, Array]:
+        """With the valid actions."""
+        features, valid = context.encode(observations)
+        return gibbs(self.preferences(self.actor.parameters, features), valid, self.temperature(context)), valid
+
+
+@dataclass(frozen=True)
+class ActorCritic(Agent):
+    """Settings of Algorithm 1's policy learner, for short episodes of `Discrete` actions.
+
+    Args:
+        width: Of the two hidden layers.
+
+    Example:
+        >>> method = envpg.Learn(envpg.ActorCritic(width=64))
+    """
+
+    width: int = 32
 
     def __post_init__(self) -> None:
         check_whole("width", self.width, 1)
 
-    def shape(self, world: World, steps: int, mirrored: bool, perturb: Perturb) -> Shape:
-        """Smaller batches for a smaller budget, so that there are always enough iterations."""
-        lanes = next((lanes for lanes in (192, 96, 48, 24) if steps >= 5_000 * lanes), 12)
-        return Shape(lanes, explorers=lanes // 3, length=4, mirrored=mirrored)
+    def batch_shape(self, problem: SampledProblem, steps: int, per_episode: bool, antithetic: bool) -> BatchShape:
+        num_envs = next((count for count in NUM_ENVS if steps >= STEPS_PER_ENV * count), NUM_ENVS[-1])
+        return BatchShape(num_envs, LENGTH, num_envs // EXPLORING_PART, antithetic)
 
-    def untrained(self, world: World, rng: np.random.Generator) -> "_Agent":
-        per_row = world.senses.actions.outputs // world.input_shape().shape[0]
-        actor = new_network(world, self.width, per_row, rng)
-        critic = new_network(world, self.width, per_row * (1 + world.space.size), rng)
-        return _Agent(
-            Learning.begin(actor), Learning.begin(critic), critic, Scales.unknown(world), Moments.unknown()
-        )
-
-    def sharpness(self, agent: "_Agent", knobs: Knobs) -> Array:
-        """The factor from the actor's outputs to its log probabilities."""
-        return agent.scales.values.deviation / agent.temperature(knobs)
-
-    def outlook(self, agent: "_Agent", situation: Situation) -> "ActorCriticOutlook":
-        return ActorCriticOutlook(agent, situation)
-
-
-class _Agent(NamedTuple):
-    actor: Learning
-    critic: Learning
-    target: Network
-    scales: Scales
-    step_costs: Moments  # of their size, on-policy: the unit of temperature
+    def init(self, problem: SampledProblem, rng: np.random.Generator) -> _State:
+        actor = Network.random(problem, self.width, outputs_per_row(problem), rng)
+        critic = Network.random(problem, self.width, outputs_per_row(problem) * (1 + problem.space.size), rng)
+        statistics = Normaliser.init(problem), Moments.unknown(), np.ones((), np.float32)
+        return _State(TrainState.init(actor), TrainState.init(critic), critic, *statistics)
 
     @property
-    def policy_network(self) -> Network:
-        return self.actor.parameters
+    def actor_width(self) -> int:
+        return self.width
 
-    def temperature(self, knobs: Knobs) -> Array:
-        return knobs.temperature * jnp.where(self.step_costs.mean > 0, self.step_costs.mean, 1.0)
+    def with_network(self, state: _State, network: Network, inputs: Moments) -> _State:
+        return state._replace(actor=TrainState.init(network), normaliser=state.normaliser._replace(inputs=inputs))
 
-    def preferences(self, actor: Network, features: Array) -> Array:
-        """[view, action], in units of cost: the lower, the likelier."""
-        outputs = actor(self.scales.inputs.standardise(features))
-        return self.scales.values.deviation * outputs.reshape(len(features), -1)
+    def act(self, state: _State, context: Context, memory: Any, observations: Observation, assigned: Assignment, draws: Array) -> Decision:
+        return _epsilon_greedy(context, *state.probabilities(context, observations), draws)
 
-    def action_values(self, critic: Network, features: Array, valid: Array) -> Array:
-        """Q without a nudge: [view, action]."""
-        values_only = critic.leading(valid.shape[1] // features.shape[1])
-        outputs = values_only(self.scales.inputs.standardise(features))
-        return self.scales.in_costs(outputs.reshape(valid.shape))
+    def actor(self, state: _State, context: Context) -> Actor:
+        if not context.problem.env.copyable:
+            return super().actor(state, context)
+        policy = _tabulated(context, lambda observations: state.probabilities(context, observations))
+        return lambda memory, observations, _, draws: _epsilon_greedy(context, *policy(observations), draws)
 
-    def predict(self, critic: Network, taken: Array, features: Array, valid: Array) -> tuple[Array, Array]:
-        """The value and the slope of Q for the action taken."""
-        per_row = valid.shape[1] // features.shape[1]
-        outputs = critic(self.scales.inputs.standardise(features[jnp.arange(len(taken)), taken // per_row]))
-        outputs = outputs.reshape(len(taken), -1, per_row)
-        outputs = (outputs * jax.nn.one_hot(taken % per_row, per_row)[:, None]).sum(axis=-1)
-        return self.scales.in_costs(outputs[:, 0]), self.scales.values.deviation / NUDGE_UNIT * outputs[:, 1:]
+    def values(self, state: _State, context: Context, observations: Observation) -> Array:
+        def soft_values(observations: Observation) -> Array:
+            policy, valid = state.probabilities(context, observations)
+            q_values = state.q_values(state.target, *context.encode(observations))
+            return state_values(policy, q_values + state.temperature(context) * surprise(policy, valid))
 
+        return _tabulated(context, soft_values)(observations)
 
-class ActorCriticOutlook:
-    def __init__(self, agent: _Agent, situation: Situation) -> None:
-        self.agent = agent
-        self.situation = situation
-        self.temperature = agent.temperature(situation.knobs)
-        self.fitted_lanes = situation.shape.lanes
-        world, uses = situation.world, situation.shape.steps
-        self.sense = world.lookup(lambda views: world.sense(views, situation.unit), uses)
-        self.policy = world.lookup(self._policy, uses)
-        self.values = world.lookup(self._values, uses)
+    def action_values(self, state: _State, context: Context, steps: Transition) -> tuple[Array, Array]:
+        return state.q_and_slope(state.critic.parameters, steps.extras, *_encoder(context)(steps.observations))
 
-    def _policy(self, views: View) -> tuple[Array, Array]:
-        features, valid = self.sense(views)
-        preferences = self.agent.preferences(self.agent.policy_network, features)
-        return gibbs(preferences, valid, self.temperature), valid
-
-    def _values(self, views: View) -> Array:
-        policy, valid = self.policy(views)
-        action_values = self.agent.action_values(self.agent.target, *self.sense(views))
-        return state_values(policy, action_values + self.temperature * surprise(policy, valid))
-
-    def behave(self, views: View, exploring: Array, draws: Array) -> Array:
-        policy, valid = self.policy(views)
-        probability = EXPLORATION * exploring[:, None]
-        mixed = (1 - probability) * policy + probability * valid / valid.sum(axis=-1, keepdims=True)
-        return jax.vmap(quantile)(draws[:, 0], mixed)[:, None]
-
-    def predict(self, views: View, actions: Array) -> tuple[Array, Array]:
-        return self.agent.predict(self.agent.critic.parameters, actions[:, 0], *self.sense(views))
-
-    def score_term(self, views: View) -> Array:
+    def score_term(self, state: _State, context: Context, observations: Observation) -> Array:
         """The mean of ∇_ζ ln π · Q^H in (14), summed over actions. ζ reaches π through its inputs."""
-        agent, (features, valid) = self.agent, self.sense(views)
-        action_values = agent.action_values(agent.critic.parameters, features, valid)
+        (features, valid), temperature = _encoder(context)(observations), state.temperature(context)
+        q_values = state.q_values(state.critic.parameters, features, valid)
 
         def loss(unit: Array) -> Array:
-            preferences = agent.preferences(agent.policy_network, self.situation.world.sense(views, unit)[0])
-            return self.temperature * actor_losses(preferences, action_values, valid, self.temperature).mean()
+            preferences = state.preferences(state.actor.parameters, context.problem.encode(observations, unit)[0])
+            return temperature * actor_losses(preferences, q_values, valid, temperature).mean()
 
-        return jax.grad(loss)(self.situation.unit)
+        return jax.grad(loss)(context.unit)
 
-    def improved(self, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
+    def update(self, state: _State, context: Context, batch: Transition, key: PRNGKeyArray) -> _State:
         critic_key, actor_key = jax.random.split(key)
-        agent = self._rescaled(batch, targets)
-        agent = self._fit_critic(agent, batch, targets, critic_key)
-        return self._improve_actor(agent, batch, actor_key)
+        targets = self.td_targets(state, context, batch)
+        targets -= self.gain(state, context, batch, targets)
+        state = _renormalised(state, context, batch, targets)
+        state = _fit_critic(state, context, *flat((batch, targets)), critic_key)
+        state = _fit_actor(state, context, flat(batch.observations), actor_key)
+        return state._replace(logit_scale=state.normaliser.values.deviation / state.temperature(context))
 
-    def _rescaled(self, batch: Batch, targets: Array) -> _Agent:
-        """The agent with new scales, and last layers that undo the change in its outputs."""
-        old, shape = self.agent, self.situation.shape
-        features, valid = self.sense(rows_of(batch.views, np.s_[-1, :: max(1, shape.lanes // 32)]))
-        scales, factor, shift = old.scales.including(features, targets)
-        shift *= jnp.arange(old.target.biases[-1].size) < valid.shape[1] // features.shape[1]
-        return _Agent(
-            old.actor._replace(parameters=old.actor.parameters.rescaled(factor, 0.0)),
-            old.critic._replace(parameters=old.critic.parameters.rescaled(factor, shift)),
-            old.target.rescaled(factor, shift),
-            scales,
-            old.step_costs.including(abs(batch.outcomes.costs[:, shape.explorers :]).ravel(), MEMORY),
-        )
-
-    def _fit_critic(self, agent: _Agent, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
-        views, actions = merged((batch.views, batch.actions[..., 0]))
-        nudges, targets = merged((batch.outcomes.nudges, targets))
-
-        def loss(critic: Network, rows: Array) -> Array:
-            """Equation (23)."""
-            values, slopes = agent.predict(critic, actions[rows], *self.sense(rows_of(views, rows)))
-            errors = values + (nudges[rows] * slopes).sum(axis=-1) - targets[rows]
-            return ((errors / agent.scales.values.deviation) ** 2).mean()
-
-        minibatches = _minibatches(key, len(actions), CRITIC_UPDATES, CRITIC_BATCH)
-        critic = agent.critic.descended(loss, minibatches, self.situation.knobs.network_rate)
-        return agent._replace(
-            critic=critic, target=optax.incremental_update(critic.parameters, agent.target, TARGET_RATE)
-        )
-
-    def _improve_actor(self, agent: _Agent, batch: Batch, key: PRNGKeyArray) -> _Agent:
-        views = merged(batch.views)
-        shape = self.situation.shape
-        temperature = agent.temperature(self.situation.knobs)
-
-        def loss(actor: Network, rows: Array) -> Array:
-            features, valid = self.sense(rows_of(views, rows))
-            action_values = agent.action_values(agent.critic.parameters, features, valid)
-            state = agent.preferences(actor, features), action_values, valid, temperature
-            on_policy = rows % shape.lanes >= shape.explorers
-            losses = on_policy * actor_losses(*state) + gibbs_losses(*state)
-            return losses.mean() * temperature / agent.scales.values.deviation
-
-        minibatches = _minibatches(key, shape.rows, ACTOR_UPDATES, ACTOR_BATCH)
-        return agent._replace(
-            actor=agent.actor.descended(loss, minibatches, self.situation.knobs.network_rate)
-        )
+    def policy(self, state: _State, problem: SampledProblem, unit: np.ndarray, constrained: bool) -> Policy:
+        actor = state.actor.parameters.rescaled(state.logit_scale, 0) if constrained else state.actor.parameters
+        return returned_policy(problem, actor, state.normaliser.inputs, unit, constrained)
 
 
-def _minibatches(key: PRNGKeyArray, rows: int, count: int, size: int) -> Array:
-    return (jax.random.bits(key, (count, min(size, rows))) % rows).astype(int)
+def _epsilon_greedy(context: Context, policy: Array, valid: Array, draws: Array) -> Decision:
+    epsilon = EPSILON * context.shape.exploring[:, None]
+    mixed = (1 - epsilon) * policy + epsilon * valid / valid.sum(axis=-1, keepdims=True)
+    raw = jax.vmap(quantile)(draws[:, 0], mixed)
+    return Decision(context.problem.encoder.actions.decode(raw[:, None]), extras=raw)
+
+
+def _renormalised(state: _State, context: Context, batch: Transition, targets: Array) -> _State:
+    """With new statistics, and last layers that undo the change in its outputs."""
+    some = np.s_[-1, :: max(1, context.shape.num_envs // NORMALISER_BATCH)]
+    normaliser, factor, shift = state.normaliser.including(_encoder(context)(rows_of(batch.observations, some))[0], targets)
+    shift *= jnp.arange(state.target.biases[-1].size) < outputs_per_row(context.problem)  # Slopes have no level.
+    return state._replace(
+        actor=state.actor.rescaled(factor, 0.0),
+        critic=state.critic.rescaled(factor, shift),
+        target=state.target.rescaled(factor, shift),
+        normaliser=normaliser,
+        step_costs=state.step_costs.including(abs(on_policy(context, batch.costs)).ravel(), MEMORY),
+    )
+
+
+def _fit_critic(state: _State, context: Context, steps: Transition, targets: Array, key: PRNGKeyArray) -> _State:
+    encode, perturbations = _encoder(context), steps.assigned.perturbations
+
+    def loss(critic: Network, rows: Array) -> Array:
+        """Equation (23)."""
+        values, slopes = state.q_and_slope(critic, steps.extras[rows], *encode(rows_of(steps.observations, rows)))
+        errors = values + (perturbations[rows] * slopes).sum(axis=-1) - targets[rows]
+        return ((errors / state.normaliser.values.deviation) ** 2).mean()
+
+    minibatches = random_minibatches(key, len(targets), CRITIC_UPDATES, CRITIC_BATCH)
+    critic = state.critic.fit(loss, minibatches, context.hyper.network_rate)
+    return state._replace(critic=critic, target=optax.incremental_update(critic.parameters, state.target, TARGET_RATE))
+
+
+def _fit_actor(state: _State, context: Context, observations: Observation, key: PRNGKeyArray) -> _State:
+    encode, shape, temperature = _encoder(context), context.shape, state.temperature(context)
+
+    def loss(actor: Network, rows: Array) -> Array:
+        features, valid = encode(rows_of(observations, rows))
+        q_values = state.q_values(state.critic.parameters, features, valid)
+        arguments = state.preferences(actor, features), q_values, valid, temperature
+        is_on_policy = rows % shape.num_envs >= shape.num_exploring
+        losses = is_on_policy * actor_losses(*arguments) + gibbs_losses(*arguments)
+        return losses.mean() * temperature / state.normaliser.values.deviation
+
+    minibatches = random_minibatches(key, len(observations.time), ACTOR_UPDATES, ACTOR_BATCH)
+    return state._replace(actor=state.actor.fit(loss, minibatches, context.hyper.network_rate))
+
+
+def _encoder(context: Context) -> Callable[[Observation], tuple[Array, Array]]:
+    return _tabulated(context, context.encode)
+
+
+def _tabulated(context: Context, function: Callable[[Observation], Any]) -> Callable[[Observation], Any]:
+    """A function of a batch of observations, as a table if there are fewer of those than steps in a batch."""
+    count = context.problem.encoder.count
+    if count is None or count > context.shape.steps:
+        return function
+    table = function(Observation(jnp.arange(count, dtype=jnp.int32), None))
+    return lambda observations: rows_of(table, jax.tree.leaves(observations.value)[0])

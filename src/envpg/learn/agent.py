@@ -1,108 +1,143 @@
-"""What both policy learners keep, and what an iteration asks of them."""
+"""The interface of an agent: what improves the policy."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, PRNGKeyArray
 
+from envpg.core.policy import Policy
+from envpg.envs.encoder import Observation
+from envpg.envs.players import Player, PolicyPlayer
+from envpg.envs.problem import SampledProblem
+from envpg.envs.rollout import Actor, Assignment, Decision, Transition, flat, rows_of
+from envpg.errors import InputError
 from envpg.learn.networks import Moments, Network
-from envpg.learn.rollouts import Batch, Shape, merged
-from envpg.learn.senses import View
-from envpg.learn.world import World
 from envpg.search.annealing import Knobs
 
-# How many batches the scales of costs and values remember.
-MEMORY = 20
-
-# Not on flattened parameters: past some 30,000, XLA joins their gradients a hundred times as slowly.
-_ADAM = optax.scale_by_adam(b1=0.8, b2=0.99)
-
-
-class Learning(NamedTuple):
-    """Parameters under Adam."""
-
-    parameters: Any
-    moments: Any
-
-    @staticmethod
-    def begin(parameters: Any) -> "Learning":
-        return Learning(parameters, zeros(jax.eval_shape(_ADAM.init, parameters)))
-
-    def descended(self, loss: Callable[[Any, Array], Array], minibatches: Array, rate: Array) -> "Learning":
-        """After a step on each minibatch of rows."""
-
-        def update(learning: Learning, rows: Array) -> tuple[Learning, None]:
-            direction, moments = _ADAM.update(jax.grad(loss)(learning.parameters, rows), learning.moments)
-            return Learning(optax.tree.add_scale(learning.parameters, -rate, direction), moments), None
-
-        return jax.lax.scan(update, self, minibatches)[0]
+# The design moves once in each iteration, so a run has about so many, whatever its budget.
+ITERATIONS = 350
+CONSTRAINED_ITERATIONS = 4 * ITERATIONS  # The multipliers must follow the design.
+SMALLEST_BATCH, LARGEST_BATCH = 2**7, 2**13
 
 
-class Scales(NamedTuple):
-    """Networks work on standardised inputs and values, so no setting depends on a problem's units."""
-
-    inputs: Moments
-    values: Moments
-
-    @staticmethod
-    def unknown(world: World) -> "Scales":
-        return Scales(Moments.unknown(world.input_shape().shape[1:]), Moments.unknown())
-
-    def including(self, features: Array, targets: Array) -> tuple["Scales", Array, Array]:
-        """The new scales, and the factor and shift that leave a critic's predictions as they were."""
-        old, new = self.values, self.values.including(targets.ravel(), MEMORY)
-        scales = Scales(self.inputs.including(merged(features).astype(float)), new)
-        return scales, old.deviation / new.deviation, (old.mean - new.mean) / new.deviation
-
-    def in_costs(self, outputs: Array) -> Array:
-        return self.values.mean + self.values.deviation * outputs
-
-
-class Agent(Protocol):
-    @property
-    def policy_network(self) -> Network: ...
+class BatchShape(NamedTuple):
+    num_envs: int
+    length: int  # steps of each environment
+    num_exploring: int = 0  # so many first environments act more noisily, and give no design gradient
+    antithetic: bool = False  # whether the others take each step twice, with opposite perturbations
+    perturbs_exploring: bool = True  # if not, the exploring ones keep to the nominal design
 
     @property
-    def scales(self) -> Scales: ...
+    def exploring(self) -> np.ndarray:
+        return np.arange(self.num_envs) < self.num_exploring
+
+    @property
+    def steps(self) -> int:
+        return (self.num_envs + self.antithetic * (self.num_envs - self.num_exploring)) * self.length
 
 
-class Situation(NamedTuple):
-    """The setting of one iteration."""
+class Context(NamedTuple):
+    """What stays the same through one iteration."""
 
-    world: World
-    unit: Array
-    knobs: Knobs
-    shape: Shape
+    problem: SampledProblem
+    shape: BatchShape
+    unit: Array  # the nominal design, in the unit cube
+    hyper: Knobs
+    cost_rates: Array  # what a unit of each auxiliary cost adds to the Lagrangian
+    restart_probability: Array  # of cutting an episode after a step
 
+    def encode(self, observations: Observation) -> tuple[Array, Array]:
+        """Network inputs [batch, row, feature] and valid actions, for a batch of observations."""
+        return self.problem.encode(observations, self.unit)
 
-class Outlook(Protocol):
-    """An agent in one situation."""
-
-    fitted_lanes: int  # so many first lanes train the critic
-
-    def behave(self, views: View, exploring: Array, draws: Array) -> Array:
-        """Raw actions."""
-
-    def values(self, views: View) -> Array:
-        """V at the nominal design."""
-
-    def predict(self, views: View, actions: Array) -> tuple[Array, Array]:
-        """The critic's value of these steps, and its slope in the nudge."""
-
-    def improved(self, batch: Batch, targets: Array, key: PRNGKeyArray) -> Any:
-        """The agent after learning from a batch and its one-step targets."""
+    def lagrangian(self, costs: Array, auxiliary_costs: Array) -> Array:
+        return costs + (auxiliary_costs * self.cost_rates).sum(axis=-1)
 
 
-def new_network(world: World, width: int, outputs: int, rng: np.random.Generator) -> Network:
-    features = world.input_shape()
-    if jnp.issubdtype(features.dtype, jnp.integer):
-        return Network.random(world.senses.count or 0, width, outputs, True, rng)
-    return Network.random(features.shape[1], width, outputs, False, rng)
+class Agent(ABC):
+    """Settings of a policy learner. Its state is a pytree of arrays, and `act` and `update` are compiled.
+
+    Give one to `Learn(algorithm=...)`. docs/contributing.md has an example.
+    """
+
+    def batch_shape(self, problem: SampledProblem, steps: int, per_episode: bool, antithetic: bool) -> BatchShape:
+        """For a run of so many steps. By default it is about square, and its size a power of 2."""
+        iterations = CONSTRAINED_ITERATIONS if problem.constraints.expected else ITERATIONS
+        power = int(np.log2(np.clip(steps / iterations, SMALLEST_BATCH, LARGEST_BATCH)))
+        return BatchShape(2 ** ((power + 1) // 2), 2 ** (power // 2), antithetic=antithetic)
+
+    @abstractmethod
+    def init(self, problem: SampledProblem, rng: np.random.Generator) -> Any:
+        """The first state."""
+
+    @abstractmethod
+    def act(self, state: Any, context: Context, memory: Any, observations: Observation, assigned: Assignment, draws: Array) -> Decision:
+        """Choose for every environment. `draws` [environment, part of an action] are uniform on 0 to 1."""
+
+    @abstractmethod
+    def update(self, state: Any, context: Context, batch: Transition, key: PRNGKeyArray) -> Any:
+        """The state after learning from a batch [time, environment], whose costs are the Lagrangian's."""
+
+    @abstractmethod
+    def policy(self, state: Any, problem: SampledProblem, unit: np.ndarray, constrained: bool) -> Policy:
+        """What the user gets. If a bound on an expected cost is active, the best policy may be randomised."""
+
+    def init_memory(self, problem: SampledProblem, num_envs: int) -> Any:
+        """What `act` carries from step to step. It must begin afresh where `observations.time` is 0."""
+        return ()
+
+    def actor(self, state: Any, context: Context) -> Actor:
+        """`act` for the rollout loop. Override it to do once what all steps of a batch share."""
+        return context.problem.env.partial(type(self).act, self, state, context)
+
+    def player(self, state: Any, problem: SampledProblem, unit: np.ndarray, constrained: bool) -> Player:
+        """The policy, as an evaluation plays it."""
+        return PolicyPlayer(self.policy(state, problem, unit, constrained))
+
+    @property
+    def actor_width(self) -> int | None:
+        """Of the `Network` that `with_network` takes. Without one, a warm start keeps only the design."""
+        return None
+
+    def with_network(self, state: Any, network: Network, inputs: Moments) -> Any:
+        """A first state that acts as this network does."""
+        return state
+
+    # An agent without a critic gets its design gradient from whole episodes.
+
+    @property
+    def has_critic(self) -> bool:
+        return type(self).values is not Agent.values
+
+    def values(self, state: Any, context: Context, observations: Observation) -> Array:
+        """V at the nominal design, for a batch of observations."""
+        raise InputError(f"A per-step design gradient needs a critic: give {type(self).__name__} `values`")
+
+    def action_values(self, state: Any, context: Context, steps: Transition) -> tuple[Array, Array]:
+        """For a flat batch, the critic's value of each step and its gradient in the perturbation."""
+        return self.values(state, context, steps.observations), jnp.zeros(steps.assigned.units.shape)
+
+    def training_steps(self, context: Context, batch: Any) -> Any:
+        """The part of a batch that the critic is fitted on."""
+        return batch
+
+    def td_targets(self, state: Any, context: Context, batch: Transition) -> Array:
+        next_values = self.values(state, context, flat(batch.next_observations)).reshape(batch.costs.shape)
+        return td_target(batch.costs, batch.terminated, next_values, context.problem.objective.discount)
+
+    def gain(self, state: Any, context: Context, batch: Transition, targets: Array) -> Any:
+        """What to subtract from targets so that the critic's level stays where it is, if nothing else holds it."""
+        steps, targets = flat(self.training_steps(context, (batch, targets)))
+        return context.problem.objective.gain(targets - self.action_values(state, context, steps)[0])
 
 
-def zeros(shapes: Any) -> Any:
-    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+def td_target(costs: Array, terminated: Array, next_values: Array, discount: float) -> Array:
+    """Equation (22), masked at true endings and without the step's own entropy term."""
+    return costs + discount * jnp.where(terminated, 0.0, next_values)
+
+
+def on_policy(context: Context, batch: Any) -> Any:
+    """The steps that give the design gradient."""
+    return rows_of(batch, np.s_[:, context.shape.num_exploring :])

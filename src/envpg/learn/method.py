@@ -7,146 +7,133 @@ from typing import Any
 import jax
 import numpy as np
 
-from envpg.core.compiling import compiled
+from envpg.core.compiling import compiled_float32
 from envpg.core.constraints import ALLOWED_VIOLATION
 from envpg.core.external import SimulatorFault
 from envpg.core.intervals import SIZES
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
 from envpg.core.sampling import new_key
-from envpg.learn.agent import zeros
+from envpg.envs.evaluation import num_envs_for, play_episodes
+from envpg.envs.players import Player
+from envpg.envs.problem import SampledProblem
+from envpg.envs.rollout import Episodes
+from envpg.learn.algorithm import RECENT, Info, Parts, State, train
 from envpg.learn.budget import Effort
-from envpg.learn.episodes import batch_size, play_episodes
 from envpg.learn.faults import FAULTS
-from envpg.learn.iteration import RECENT, Report, Training, train
-from envpg.learn.networks import Moments
-from envpg.learn.policies import returned_policy
-from envpg.learn.pricing import Pricing
-from envpg.learn.recipe import Recipe
-from envpg.learn.world import World
-from envpg.search.annealing import Schedule, Walk
+from envpg.learn.networks import Moments, Network
+from envpg.search.annealing import Schedule
 from envpg.search.halving import Candidate, Round
+from envpg.search.lagrangian import merit_penalty
+from envpg.search.multipliers import Multipliers
+from envpg.search.optimiser import DesignState
 from envpg.search.region import Region
 
-# A trial vouches for a bound that it meets by this many standard errors, and training aims further in.
-VOUCHED, AIMED = 2.5, 3.5
+# A constraint counts as met when its estimate is this many standard errors inside the bound, and training aims
+# further in.
+MET_MARGIN, AIMED_MARGIN = 2.5, 3.5
 # Before this share of its schedule, a policy's costs say little of those that the last one will meet.
 UNSETTLED = 0.3
 
-_idle_lanes = compiled(Recipe.idle_lanes)
+_init_design = compiled_float32(DesignState.init)
 
 
 @contextmanager
-def learning(
-    world: World, recipe: Recipe, rounds: list[Round], steps_so_far: int = 0, region: Region | None = None
-) -> Iterator["Learner"]:
-    with world.opened(recipe.shape.lanes, steps_so_far) as opened:
-        yield Learner(opened, recipe, rounds, steps_so_far, region)
+def learning(problem: SampledProblem, parts: Parts, region: Region, steps_so_far: int = 0) -> Iterator["Learner"]:
+    with problem.opened(parts.shape.num_envs, steps_so_far) as opened:
+        yield Learner(opened, parts, region, steps_so_far)
 
 
 class Learner:
-    def __init__(
-        self, world: World, recipe: Recipe, rounds: list[Round], steps_so_far: int, region: Region | None
-    ) -> None:
-        self.world = world
-        self.recipe = recipe
-        self.rounds = rounds
-        self.region = region
-        self._walk = zeros(jax.eval_shape(Walk.begin, world.space.extent))
-        self._idle = jax.device_get(_idle_lanes(recipe, world))
-        # Where states cannot be copied, candidates take turns on one set of lanes.
-        self.concurrent = world.engine.copyable
-        self._on_lanes: Any = None
+    def __init__(self, problem: SampledProblem, parts: Parts, region: Region, steps_so_far: int) -> None:
+        self.problem, self.parts, self.region = problem, parts, region
+        self.rounds: list[Round] = []
+        self.first_network: tuple[Network, Moments] | None = None  # of a warm start
         self.steps = steps_so_far  # Only for messages: threads may miss each other's counts.
+        # Where states cannot be copied, candidates take turns on one set of environments.
+        self.concurrent = problem.env.copyable
+        self._running: Any = None  # the episodes that those environments hold
+        count = parts.shape.num_envs
+        self._blank = Episodes.blank(problem, count, parts.agent.init_memory(problem, count)), parts.gradient.init(problem, parts.shape)
 
-    def start(self, unit: Floats, seed: int) -> Training:
-        agent = self.recipe.algorithm.untrained(self.world, np.random.default_rng(seed))
-        return self._begin(agent, Pricing.begin(self.world.constraints), unit)
+    def start(self, unit: Floats, seed: int) -> State:
+        with jax.enable_x64(False):
+            agent = self.parts.agent.init(self.problem, np.random.default_rng(seed))
+            agent = self.parts.agent.with_network(agent, *self.first_network) if self.first_network else agent
+        return self._state(agent, Multipliers.init(self.problem.constraints), unit)
 
-    def move(self, parent: Training, unit: Floats) -> Training:
-        return self._begin(parent.agent, parent.pricing, unit)
+    def move(self, parent: State, unit: Floats) -> State:
+        return self._state(parent.agent, parent.multipliers, unit)
 
-    def run(self, state: Training, effort: Effort, seed: int) -> Candidate:
-        if not effort.alone:  # What the lanes hold must not depend on who ran there last.
-            self._on_lanes = None
-        state, report = self.train(state, effort.stretch, seed)
+    def train(self, state: State, schedule: Schedule, seed: int) -> tuple[State, Info]:
+        if not self.problem.env.copyable and state.episodes is not self._running:
+            state = state._replace(episodes=self._blank)
+        schedule = jax.tree.map(np.float32, schedule)
+        state, info = self.problem.env.run(train, self.problem, self.parts, state, schedule, new_key(seed))
+        self._running = state.episodes
+        self.steps += int(info.iterations) * self.parts.shape.steps
+        if info.fault:
+            raise SimulatorFault(FAULTS[info.fault - 1], self.problem.space.design_at(info.fault_unit)).at_step(self.steps)
+        return state, info
+
+    def run(self, state: State, effort: Effort, seed: int) -> Candidate:
+        if not effort.alone:  # What the environments hold must not depend on who ran there last.
+            self._running = None
+        state, info = self.train(state, effort.schedule, seed)
         if not effort.alone:
-            self._on_lanes = None
-        if not effort.trial:
-            state = state._replace(pricing=state.pricing._replace(quoted=state.pricing.multipliers))
-        if effort.stretch.end > UNSETTLED:
-            state = state._replace(step_counts=state.step_counts + report.step_counts)
-        assert self.region is not None
-        unit = self._allowed(np.asarray(state.walk.unit, float))
+            self._running = None
+        if not effort.verifies:
+            state = state._replace(multipliers=state.multipliers._replace(reported=state.multipliers.smoothed))
+        if effort.schedule.end > UNSETTLED:
+            state = state._replace(step_counts=state.step_counts + info.step_counts)
+        unit, recent, scale = self.unit(state), state.recent_gradient, self.problem.space.scale
         build_cost, _ = self.region.build_cost(unit)
         candidate = Candidate(
             state,
             unit=unit,
-            cost=float(report.cost) + build_cost,
-            gradient_norm=float(state.walk.gradient_norm),
-            steps=int(report.iterations) * self.recipe.shape.steps,
-            gradient=state.recent.mean / self.world.space.scale,
-            multipliers=state.pricing.quoted,
+            cost=float(info.cost) + build_cost,
+            gradient_norm=float(state.design.gradient_norm),
+            steps=int(info.iterations) * self.parts.shape.steps,
+            gradient=recent.mean / scale,
+            multipliers=state.multipliers.reported,
             build_cost=build_cost,
-            gradient_error=np.sqrt(state.recent.variance / RECENT) / self.world.space.scale,
+            gradient_error=np.sqrt(recent.variance / RECENT) / scale,
         )
-        return (
-            self._scored(candidate, effort, float(report.episode_length), seed)
-            if effort.scoring
-            else candidate
-        )
+        return self._evaluated(candidate, effort, float(info.episode_length), seed) if effort.evaluation_steps else candidate
 
-    def train(self, state: Training, stretch: Schedule, seed: int) -> tuple[Training, Report]:
-        with self.world.engine.running():
-            if not self.world.engine.copyable and state.lanes is not self._on_lanes:
-                state = state._replace(lanes=self._idle)
-            arguments = self.world, self.recipe, state, jax.tree.map(np.float32, stretch), new_key(seed)
-            state, report = jax.device_get(train(*arguments))
-            self._on_lanes = state.lanes
-            self.steps += int(report.iterations) * self.recipe.shape.steps
-        if what := FAULTS[int(report.fault)]:
-            raise SimulatorFault(what, self.world.space.design_at(report.last_unit)).at_step(self.steps)
-        return state, report
+    def unit(self, state: State) -> Floats:
+        """The design that would be returned: the nearest that meets the constraints on it."""
+        return self.region.nearest(np.asarray(state.design.unit, float))
 
-    def policy(self, candidate: Candidate) -> Policy:
-        return self.policy_of(candidate.state, candidate.unit)
+    def policy(self, state: State, unit: Floats) -> Policy:
+        return self.parts.agent.policy(state.agent, self.problem, unit, self._is_constrained(state))
 
-    def policy_of(self, state: Training, unit: Floats) -> Policy:
-        binds = state.pricing.multipliers[: self.world.constraints.expected].any()
-        return returned_policy(self.world, state.agent, unit, state.sharpness, bool(binds))
+    def player(self, state: State, unit: Floats) -> Player:
+        return self.parts.agent.player(state.agent, self.problem, unit, self._is_constrained(state))
 
-    def _begin(self, agent: Any, pricing: Pricing, unit: Floats) -> Training:
-        walk = self._walk._replace(unit=self._allowed(unit).astype(np.float32))
-        no_steps = np.zeros((1 + self.world.constraints.expected, len(SIZES)), np.int32)
-        recent = Moments.unknown(unit.shape)
-        return Training(agent, walk, self._idle, pricing, recent, np.ones((), np.float32), no_steps)
+    def _is_constrained(self, state: State) -> bool:
+        return bool(state.multipliers.smoothed[: self.problem.constraints.expected].any())
 
-    def _allowed(self, unit: Floats) -> Floats:
-        return unit if self.region is None else self.region.nearest(unit)
+    def _state(self, agent: Any, multipliers: Multipliers, unit: Floats) -> State:
+        design = _init_design(self.parts.optimiser, self.region.nearest(unit))
+        no_steps = np.zeros((1 + self.problem.constraints.expected, len(SIZES)), np.int32)
+        return State(agent, design, multipliers, self._blank, Moments.unknown(unit.shape), np.zeros((), np.int32), no_steps)
 
-    def _scored(self, candidate: Candidate, effort: Effort, length: float, seed: int) -> Candidate:
-        limits, state = self.world.constraints, candidate.state
-        width = batch_size(self.world, effort.scoring, length)
-        sample = play_episodes(
-            self.world, candidate.unit, self.policy(candidate), effort.scoring, width, seed + 1, self.steps
-        )
+    def _evaluated(self, candidate: Candidate, effort: Effort, length: float, seed: int) -> Candidate:
+        constraints, (state, unit), steps = self.problem.constraints, candidate[:2], effort.evaluation_steps
+        num_envs = num_envs_for(self.problem.objective, steps, length)
+        sample = play_episodes(self.problem, unit, self.player(state, unit), steps, num_envs, seed + 1, self.steps)
         self.steps += sample.steps
-        candidate = candidate._replace(
-            cost=float(sample.means[0]) + candidate.build_cost, steps=candidate.steps + sample.steps
-        )
-        if self.region is not None and not self.region.holds(candidate.unit):
+        candidate = candidate._replace(cost=float(sample.means[0]) + candidate.build_cost, steps=candidate.steps + sample.steps)
+        if not self.region.holds(unit):
             return candidate._replace(penalty=np.inf)
-        if not (limits.expected and np.isfinite(sample.means).all()):
+        if not (constraints.expected and np.isfinite(sample.means).all()):
             return candidate
-        violation = limits.expected_violation(sample.means[1:])
-        errors = [scatter.standard_error for scatter in sample.scatters[1:]]
-        noise = errors * abs(limits.factors[: limits.expected])
-        if not effort.trial:
-            return candidate._replace(
-                penalty=2 * float(state.pricing.multipliers[: limits.expected] @ violation.clip(0))
-            )
-        pricing = state.pricing.aimed(violation + AIMED * noise)
+        violation = constraints.expected_violation(sample.means[1:])
+        if not effort.verifies:
+            return candidate._replace(penalty=merit_penalty(state.multipliers.smoothed[: constraints.expected], violation))
+        noise = abs(constraints.cost_rates(np.array([scatter.standard_error for scatter in sample.scatters[1:]])))
         return candidate._replace(
-            state=state._replace(pricing=pricing),
-            feasible=bool((violation + VOUCHED * noise <= ALLOWED_VIOLATION).all()),
+            state=state._replace(multipliers=state.multipliers.retargeted(violation + AIMED_MARGIN * noise)),
+            feasible=bool((violation + MET_MARGIN * noise <= ALLOWED_VIOLATION).all()),
         )

@@ -11,16 +11,16 @@ class Perturbation(NamedTuple):
     """Uniform noise around a design, cut off at the bounds.
 
     Clipped Gaussian noise is lopsided near a bound. This is symmetric about its own mean everywhere,
-    so a mirrored pair is always legal, and it is several times cheaper to draw.
+    so an antithetic pair is always legal, and it is several times cheaper to draw.
     """
 
     centre: Array
     half_width: Array
 
     @staticmethod
-    def around(unit: Array, spread: Array, extent: Array) -> "Perturbation":
-        reach = 3**0.5 * spread
-        low, high = jnp.maximum(unit - reach, 0), jnp.minimum(unit + reach, extent)
+    def around(unit: Array, std: Array, extent: Array) -> "Perturbation":
+        half_width = 3**0.5 * std
+        low, high = jnp.maximum(unit - half_width, 0), jnp.minimum(unit + half_width, extent)
         return Perturbation((low + high) / 2, (high - low) / 2)
 
     @property
@@ -28,10 +28,6 @@ class Perturbation(NamedTuple):
         """1 / Var u for each coordinate, and 0 for one that is held fixed."""
         return jnp.where(self.half_width > 0, 3 / self.half_width**2, 0.0)
 
-    def nudges(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    def sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
         """Draws of u - E u: [*shape, parameter]."""
         return self.half_width * jax.random.uniform(key, (*shape, self.centre.size), minval=-1.0)
-
-
-def mirrored(nudges: Array) -> Array:
-    return jnp.stack([nudges, -nudges])

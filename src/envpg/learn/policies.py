@@ -9,17 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from envpg.core.compiling import compiled
+from envpg.core.compiling import compiled_float32, compiled_partial
 from envpg.core.external import MASK, OBSERVATION, flat_mask
 from envpg.core.policy import Key, Policy, TablePolicy, as_action, checked_time, table_policy, uniform_draws
 from envpg.core.softness import gibbs
 from envpg.core.space import Design
 from envpg.errors import InputError
-from envpg.learn.actions import Choices, Distribution, parts
-from envpg.learn.agent import Agent
+from envpg.envs.actions import DiscreteActions, Distribution, parts
 from envpg.learn.networks import Moments, Network
-from envpg.learn.senses import Senses, View
-from envpg.learn.world import World
+from envpg.envs.encoder import ObservationEncoder, Observation
+from envpg.envs.problem import SampledProblem
 
 NEGLIGIBLE_PROBABILITY = 1e-6
 
@@ -27,24 +26,24 @@ NEGLIGIBLE_PROBABILITY = 1e-6
 class NetworkPolicy(Policy):
     actor: Network
     inputs: Moments
-    senses: Senses
+    encoder: ObservationEncoder
     design: Design  # for the simulator's own features and mask
-    randomised: bool = False  # if so, the actor's outputs are minus the log probabilities
+    randomised: bool = False  # if so, the actor's outputs are negative logits
     known_masks: np.ndarray | None = None  # [state, action], of a separate mask that follows from the state
 
     def __call__(
         self, observation: Any, *, time: int | None = None, key: Key | None = None, mask: Any = None
     ) -> Any:
         """`mask` is for an environment that gives one beside its observation, as in `info`."""
-        if self.senses.separate_mask:
+        if self.encoder.separate_mask:
             observation = {MASK: self._mask(observation, mask), OBSERVATION: observation}
-        elif mask is not None and not any(leaf.mask for leaf in self.senses.leaves):
+        elif mask is not None and not any(leaf.mask for leaf in self.encoder.leaves):
             raise InputError("This policy was learned without an action mask, so it takes none")
-        horizon = self.senses.horizon
+        horizon = self.encoder.horizon
         when: Any = np.float32(0 if horizon is None else checked_time(time, horizon))
-        draws = uniform_draws(key, (parts(self.senses.actions),)) if self.randomised else None
+        draws = uniform_draws(key, (parts(self.encoder.actions),)) if self.randomised else None
         # Equinox takes longer to bind a method than the network takes to act.
-        return as_action(self._act(Senses.checked(self.senses, observation), when, draws))
+        return as_action(self._act(ObservationEncoder.checked(self.encoder, observation), when, draws))
 
     def _mask(self, observation: Any, given: Any) -> np.ndarray:
         if given is not None:
@@ -52,8 +51,8 @@ class NetworkPolicy(Policy):
                 raise InputError(f"The mask must allow some action, got {given!r}")
             return mask
         if self.known_masks is not None:
-            senses = self.senses.without_separate_mask()
-            if (mask := self.known_masks[senses.checked(observation)[0] - senses.leaves[0].starts[0]]).any():
+            encoder = self.encoder.without_separate_mask()
+            if (mask := self.known_masks[encoder.checked(observation)[0] - encoder.leaves[0].starts[0]]).any():
                 return mask
         raise InputError(
             f"This policy must be told which actions are valid at {observation!r}: "
@@ -65,11 +64,11 @@ class NetworkPolicy(Policy):
 
     @cached_property
     def _act(self) -> Callable[..., Array]:
-        """With the weights compiled in, since handing them over takes far longer than using them."""
-        return jax.jit(lambda *arguments: self.act(*arguments))
+        """Handing the weights to JAX takes far longer than using them, so that is done once."""
+        return compiled_partial(NetworkPolicy.act, self)
 
     def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
-        actions = self.senses.actions
+        actions = self.encoder.actions
         outputs, valid = self.outputs(observation, time)
         if self.randomised:
             return actions.decode(
@@ -78,28 +77,26 @@ class NetworkPolicy(Policy):
         return actions.decode(actions.best(outputs, valid))
 
     def outputs(self, observation: Any, time: Array | None) -> tuple[Array, Array]:
-        features, valid = self.senses(View(observation, time), self.design)
+        features, valid = self.encoder(Observation(observation, time), self.design)
         return self.actor(self.inputs.standardise(features)).ravel(), valid
 
 
 def returned_policy(
-    world: World, agent: Agent, unit: np.ndarray, sharpness: Any, constrained: bool
+    problem: SampledProblem, actor: Network, inputs: Moments, unit: np.ndarray, constrained: bool
 ) -> Policy:
-    """Greedy, unless a bound on an expected cost binds a choice. A table, where views and actions are few."""
-    actions = world.senses.actions
-    randomised = constrained and isinstance(actions, Choices)
-    actor = agent.policy_network.rescaled(sharpness, 0 * sharpness) if randomised else agent.policy_network
-    policy = NetworkPolicy(actor, agent.scales.inputs, world.senses, world.space.from_unit(unit), randomised)
-    return tabulated(policy) if world.senses.count and isinstance(actions, Choices) else policy
+    """Greedy, unless a bound on an expected cost binds a choice. A table, where observations and actions are few."""
+    is_discrete = isinstance(problem.encoder.actions, DiscreteActions)
+    policy = NetworkPolicy(actor, inputs, problem.encoder, problem.space.from_unit(unit), constrained and is_discrete)
+    return tabulated(policy) if problem.encoder.count and is_discrete else policy
 
 
 def tabulated(policy: NetworkPolicy) -> Policy:
     """The same policy as a table over its one Discrete observation, and the time if it sees that."""
-    actions, (leaf, *others) = policy.senses.actions, policy.senses.leaves
-    if others or len(leaf.sizes) != 1 or not isinstance(actions, Choices):
+    actions, (leaf, *others) = policy.encoder.actions, policy.encoder.leaves
+    if others or len(leaf.sizes) != 1 or not isinstance(actions, DiscreteActions):
         raise InputError("This policy was learned for other observations or actions")
     if not policy.randomised:
-        return TablePolicy(np.asarray(_tabulate(policy)), timed=policy.senses.horizon is not None)
+        return TablePolicy(np.asarray(_tabulate(policy)), timed=policy.encoder.horizon is not None)
     if (actions.shape, actions.starts) != ((), (0,)):
         return policy
     probabilities = np.asarray(_tabulate(policy), float)
@@ -108,15 +105,15 @@ def tabulated(policy: NetworkPolicy) -> Policy:
     )
 
 
-@compiled
+@compiled_float32
 def _tabulate(policy: NetworkPolicy) -> Array:
     def table(time: Array | None) -> Array:
         def row(state: Array) -> Array:
             return gibbs(*policy.outputs(state, time), 1.0) if policy.randomised else policy.act(state, time)
 
         return jax.lax.map(
-            row, jnp.arange(policy.senses.leaves[0].sizes[0], dtype=jnp.int32), batch_size=4096
+            row, jnp.arange(policy.encoder.leaves[0].sizes[0], dtype=jnp.int32), batch_size=4096
         )
 
-    horizon = policy.senses.horizon
+    horizon = policy.encoder.horizon
     return table(None) if horizon is None else jax.lax.map(table, jnp.arange(horizon, dtype=float))

@@ -12,76 +12,106 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from envpg.core.findings import Perturb
+from envpg.core.policy import Policy
+from envpg.envs.actions import DiscreteActions, Distribution, parts
+from envpg.envs.encoder import Observation
+from envpg.envs.problem import SampledProblem
+from envpg.envs.rollout import Assignment, Decision, Transition, flat, rows_of
 from envpg.errors import InputError
-from envpg.learn.actions import Choices, Distribution, parts
-from envpg.learn.agent import Learning, Scales, Situation, new_network
-from envpg.learn.networks import Network
-from envpg.learn.rollouts import Batch, Shape, merged, rows_of
-from envpg.learn.senses import View
-from envpg.learn.world import World
+from envpg.learn.agent import Agent, BatchShape, Context
+from envpg.learn.networks import Moments, Network, Normaliser, TrainState, outputs_per_row
+from envpg.learn.policies import returned_policy
 from envpg.limits import check_whole
-from envpg.search.annealing import Knobs
 
 CLIP = 0.2
-TRACE_DECAY = 0.8
-FIRST_SPREAD = 0.5  # of raw actions
-# PPO's shares of the annealed knobs. It takes many more steps on each batch than Algorithm 1.
+GAE_LAMBDA = 0.8
+LARGEST_LOG_RATIO = 2.0  # so that one unlikely action cannot overflow the loss
+# PPO's shares of the annealed hyperparameters. It takes many more steps on each batch than Algorithm 1.
 ACTOR_RATE, CRITIC_RATE, ENTROPY_WEIGHT = 0.15, 0.3, 0.5
-# The actor's step is adapted until a batch moves the policy by this KL divergence per unit of rate.
-MOVEMENT = 2.0
-# Choices move so far only while fresh batches confirm their course by this many standard errors, or noise
-# would settle them for good. Numbers can come back, and slowing them leaves their spread too wide.
-CONFIRMED, LEAST_TRUST, TRUST_RATE, NOISY = 1.0, 0.1, 0.1, 0.25
-ITERATIONS = 350
-# One batch can tip a policy over, so the actor is averaged at this rate.
+# The learned standard deviation of raw actions would collapse before the best way to act had been found. So
+# it is held at 1 down to the first temperature, and forced below 1 from the second on.
+FIRST_STD, FULL_STD_TEMPERATURE, FALLING_STD_TEMPERATURE = 0.5, 0.07, 0.05
+# A factor on the actor's learning rate is adapted until an update has this KL divergence per unit of rate.
+TARGET_KL = 2.0
+RATE_ADAPTATION, RATE_CHANGES, RATE_FACTORS = 0.25, (0.5, 1.2), (0.01, 2.0)  # its exponent, and its limits
+# A saturated softmax cannot recover from a bad update, as a Gaussian can. So for discrete actions that target
+# shrinks unless fresh batches confirm the last updates by this many standard errors.
+CONFIRMED, LEAST_TRUST, TRUST_RATE = 1.0, 0.1, 0.1
+NOISY = 0.25  # It shrinks fully only where the critic misses this share of the returns' standard deviation.
+# One batch can ruin a policy, so the returned actor is a Polyak average at this rate.
 AVERAGING = 0.08
+# The share of environments that act greedily. Whole episodes say less than steps, and need more.
+GREEDY_SHARE, GREEDY_SHARE_PER_EPISODE = 0.25, 0.5
 
 
-def spread_limits(temperature: Array) -> tuple[Array, Array]:
-    """Where the learned spread is kept: at first it must cover the whole range, and at last be small.
-
-    Left alone it collapses before the best way to act has been found.
-    """
-    return jnp.minimum(1.0, (temperature / 0.07) ** 2), jnp.minimum(1.0, 20 * temperature)
-
-
-def advantages(errors: Array, ended: Array, decay: Array) -> Array:
-    """Generalised advantage estimates from TD errors [time, lane]. They are in costs: lower is better."""
+def advantages(td_errors: Array, done: Array, decay: Any) -> Array:
+    """Generalised advantage estimates from TD errors [time, environment]. They are costs: lower is better."""
 
     def back(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        error, ended = now
-        total = error + jnp.where(ended, 0.0, decay * later)
+        error, done = now
+        total = error + jnp.where(done, 0.0, decay * later)
         return total, total
 
-    return jax.lax.scan(back, jnp.zeros_like(errors[0]), (errors, ended), reverse=True)[1]
-
-
-def trusted(trust: Array, gains: Array, noise: Array) -> Array:
-    """The new trust, given what each step says that the latest changes to the policy have gained.
-
-    `noise` is the share of the returns' spread that the critic misses. Where that is small, nothing is
-    confirmed only because nothing has been found yet, and a bold policy finds it sooner.
-    """
-    standard_errors = gains.sum() / (jnp.linalg.norm(gains) + 1e-20)
-    trust *= jnp.exp(TRUST_RATE * (standard_errors - CONFIRMED).clip(-2, 2))
-    return trust.clip(jnp.maximum(LEAST_TRUST, 1 - noise / NOISY), 1)
+    return jax.lax.scan(back, jnp.zeros_like(td_errors[0]), (td_errors, done), reverse=True)[1]
 
 
 def clipped_loss(ratios: Array, advantages: Array) -> Array:
     return jnp.maximum(ratios * advantages, ratios.clip(1 - CLIP, 1 + CLIP) * advantages).mean()
 
 
-@dataclass(frozen=True)
-class PPO:
-    """Settings of PPO. A batch is `lanes` episodes by `length` steps; None follows the budget."""
+def updated_trust(trust: Array, gains: Array, noise: Array) -> Array:
+    """`gains` are what each step says that the last updates gained, and `noise` what the critic misses.
 
-    width: int = 64  # of the two hidden layers
+    Where that is small, nothing is confirmed only because nothing has been found, and larger steps find it.
+    """
+    standard_errors = gains.sum() / (jnp.linalg.norm(gains) + 1e-20)
+    trust *= jnp.exp(TRUST_RATE * (standard_errors - CONFIRMED).clip(-2, 2))
+    return trust.clip(jnp.maximum(LEAST_TRUST, 1 - noise / NOISY), 1)
+
+
+class _Actor(NamedTuple):
+    network: Network
+    log_std: Any
+
+    def __call__(self, inputs: Array, valid: Array) -> Distribution:
+        return Distribution(self.network(inputs).reshape(valid.shape), valid, self.log_std)
+
+    def annealed(self, temperature: Array) -> "_Actor":
+        least, most = (temperature / FULL_STD_TEMPERATURE) ** 2, temperature / FALLING_STD_TEMPERATURE
+        return self._replace(log_std=self.log_std.clip(jnp.log(least).clip(max=0), jnp.log(most).clip(max=0)))
+
+
+class _State(NamedTuple):
+    actor: TrainState
+    critic: TrainState
+    normaliser: Normaliser
+    rate_factor: Any  # on the actor's learning rate
+    trust: Any  # a factor on the target KL divergence
+    average: Network  # of the actor's
+
+
+@dataclass(frozen=True)
+class PPO(Agent):
+    """Settings of PPO. None follows the problem and the budget.
+
+    Args:
+        width: Of the two hidden layers.
+        epochs: Passes over each batch.
+        minibatches: In each pass.
+        lanes: The number of environments.
+        length: The steps that each takes for one batch.
+        greedy_share: The share of environments that act without noise and give the design gradient, so that
+            the design suits the policy that is returned.
+
+    Example:
+        >>> method = envpg.Learn(envpg.PPO(width=128, lanes=16, length=200))
+    """
+
+    width: int = 64
     epochs: int = 6
     minibatches: int = 8
     lanes: int | None = None
     length: int | None = None
-    # The share of lanes that act without noise, so that the design suits the policy that is returned.
     greedy_share: float | None = None
 
     def __post_init__(self) -> None:
@@ -91,145 +121,105 @@ class PPO:
         if not 0 <= (self.greedy_share or 0) <= 0.5:
             raise InputError(f"greedy_share must lie between 0 and 0.5, got {self.greedy_share}")
 
-    def shape(self, world: World, steps: int, mirrored: bool, perturb: Perturb) -> Shape:
-        """A few hundred iterations whatever the budget, since the design moves once in each.
-
-        Prices that follow the design need more.
-        """
-        power = int(np.clip(np.log2(steps / (ITERATIONS * (4 if world.constraints.expected else 1))), 7, 13))
-        lanes = self.lanes or 2 ** ((power + 1) // 2)
-        share = self.greedy_share
+    def batch_shape(self, problem: SampledProblem, steps: int, per_episode: bool, antithetic: bool) -> BatchShape:
+        usual = super().batch_shape(problem, steps, per_episode, antithetic)
+        num_envs, share = self.lanes or usual.num_envs, self.greedy_share
         if share is None:
-            # Greedy choices may circle for ever, and whole episodes say less than steps.
-            has_purpose = world.space.smooth.any() or world.constraints.expected > 0
-            useful = has_purpose and not isinstance(world.senses.actions, Choices)
-            share = useful * (0.25 if perturb == "step" else 0.5)
-        greedy = 2 * round(share * lanes / 2)
-        length = self.length or max(1, 2**power // lanes)
-        return Shape(lanes, lanes - greedy if greedy else 0, length, mirrored, steady=not mirrored)
+            is_needed = problem.space.smooth.any() or problem.constraints.expected > 0
+            may_circle = isinstance(problem.encoder.actions, DiscreteActions)  # for ever, if it is greedy
+            share = (is_needed and not may_circle) * (GREEDY_SHARE_PER_EPISODE if per_episode else GREEDY_SHARE)
+        greedy = 2 * round(share * num_envs / 2)
+        length = self.length or max(1, usual.num_envs * usual.length // num_envs)
+        # Without antithetic steps the perturbation is wide, and would disturb what the policy learns.
+        return BatchShape(num_envs, length, num_envs - greedy if greedy else 0, antithetic, antithetic)
 
-    def untrained(self, world: World, rng: np.random.Generator) -> "_Agent":
-        per_row = world.senses.actions.outputs // world.input_shape().shape[0]
-        actor = _Actor(
-            new_network(world, self.width, per_row, rng),
-            np.full(parts(world.senses.actions), np.log(FIRST_SPREAD), np.float32),
-        )
-        return _Agent(
-            Learning.begin(actor),
-            Learning.begin(new_network(world, self.width, 1, rng)),
-            Scales.unknown(world),
-            np.ones((), np.float32),
-            np.ones((), np.float32),
-            actor.network,
-        )
+    def init(self, problem: SampledProblem, rng: np.random.Generator) -> _State:
+        network = Network.random(problem, self.width, outputs_per_row(problem), rng)
+        actor = _Actor(network, np.full(parts(problem.encoder.actions), np.log(FIRST_STD), np.float32))
+        critic, one = Network.random(problem, self.width, 1, rng), np.ones((), np.float32)
+        return _State(TrainState.init(actor), TrainState.init(critic), Normaliser.init(problem), one, one, network)
 
-    def sharpness(self, agent: "_Agent", knobs: Knobs) -> Any:
-        """The factor from the actor's outputs to its log probabilities."""
-        return np.ones((), np.float32)
+    @property
+    def actor_width(self) -> int:
+        return self.width
 
-    def outlook(self, agent: "_Agent", situation: Situation) -> "_Outlook":
-        return _Outlook(self, agent, situation)
+    def with_network(self, state: _State, network: Network, inputs: Moments) -> _State:
+        actor = TrainState.init(state.actor.parameters._replace(network=network))
+        return state._replace(actor=actor, average=network, normaliser=state.normaliser._replace(inputs=inputs))
 
+    def act(self, state: _State, context: Context, memory: Any, observations: Observation, assigned: Assignment, draws: Array) -> Decision:
+        actions = context.problem.encoder.actions
+        distribution = state.actor.parameters(*_inputs(state.normaliser, context, observations))
+        raw = actions.sample(distribution, draws)
+        if context.shape.num_exploring:
+            raw = jnp.where(context.shape.exploring[:, None], raw, actions.best(*distribution[:2]))
+        return Decision(actions.decode(raw), extras=raw)
 
-class _Actor(NamedTuple):
-    network: Network
-    log_spread: Any
+    def values(self, state: _State, context: Context, observations: Observation) -> Array:
+        inputs, _ = _inputs(state.normaliser, context, observations)
+        return state.normaliser.in_costs(_standard_values(state.critic.parameters, inputs))
 
-    def __call__(self, inputs: Array, valid: Array) -> Distribution:
-        return Distribution(self.network(inputs).reshape(valid.shape), valid, self.log_spread)
+    def training_steps(self, context: Context, batch: Any) -> Any:
+        """Greedy actions were not sampled from the policy."""
+        return rows_of(batch, np.s_[:, : context.shape.num_exploring or None])
 
-    def within(self, least: Array, most: Array) -> "_Actor":
-        return self._replace(log_spread=self.log_spread.clip(jnp.log(least), jnp.log(most)))
+    def update(self, state: _State, context: Context, batch: Transition, key: PRNGKeyArray) -> _State:
+        actor, critic, normaliser, rate_factor, trust, average = state
+        actions, hyper = context.problem.encoder.actions, context.hyper
+        batch = self.training_steps(context, batch)
+        observations, raw = flat((batch.observations, batch.extras))
+        returns, advantage = self._returns_and_advantages(state, context, batch)
+        old_inputs, valid = _inputs(normaliser, context, observations)
+        old_log_probs = actions.log_prob(actor.parameters(old_inputs, valid), raw)
 
-
-class _Agent(NamedTuple):
-    actor: Learning
-    critic: Learning
-    scales: Scales
-    pace: Any  # a factor on the actor's step
-    trust: Any  # a factor on how far that may move the policy
-    policy_network: Network  # the running average of the actor's, which is what is returned
-
-
-def _standard_values(critic: Network, inputs: Array) -> Array:
-    return critic(inputs).mean(axis=(1, 2))  # Over the rows, where there is one for each action.
-
-
-class _Outlook:
-    def __init__(self, settings: PPO, agent: _Agent, situation: Situation) -> None:
-        self.settings, self.agent, self.situation = settings, agent, situation
-        self.actions = situation.world.senses.actions
-        self.fitted_lanes = situation.shape.explorers or situation.shape.lanes
-
-    def _inputs(self, views: View, scales: Scales) -> tuple[Array, Array]:
-        features, valid = self.situation.world.sense(views, self.situation.unit)
-        return scales.inputs.standardise(features), valid
-
-    def behave(self, views: View, exploring: Array, draws: Array) -> Array:
-        distribution = self.agent.actor.parameters(*self._inputs(views, self.agent.scales))
-        sampled = self.actions.sample(distribution, draws)
-        if not self.situation.shape.explorers:
-            return sampled
-        return jnp.where(
-            exploring[:, None], sampled, self.actions.best(distribution.outputs, distribution.valid)
-        )
-
-    def values(self, views: View) -> Array:
-        inputs, _ = self._inputs(views, self.agent.scales)
-        return self.agent.scales.in_costs(_standard_values(self.agent.critic.parameters, inputs))
-
-    def predict(self, views: View, actions: Array) -> tuple[Array, Array]:
-        return self.values(views), jnp.zeros((len(actions), self.situation.unit.size))
-
-    def improved(self, batch: Batch, targets: Array, key: PRNGKeyArray) -> _Agent:
-        actor, critic, old_scales, pace, trust, average = self.agent
-        world, unit, knobs, shape = self.situation
-        noisy = np.s_[:, : self.fitted_lanes]
-        views, actions = merged(rows_of((batch.views, batch.actions), noisy))
-        values = self.values(views)
-        errors = targets[noisy] - values.reshape(shape.length, -1)
-        violation = advantages(errors, batch.ended[noisy], TRACE_DECAY * world.discount).ravel()
-        old_log_probabilities = self.actions.log_chance(
-            actor.parameters(*self._inputs(views, old_scales)), actions
-        )
-
-        scales, factor, shift = old_scales.including(world.sense(views, unit)[0], values + violation)
-        inputs, valid = self._inputs(views, scales)
-        returns = (values + violation - scales.values.mean) / scales.values.deviation
-        noise = violation.std() / scales.values.deviation
-        violation = (violation - violation.mean()) / jnp.maximum(
-            violation.std(), 1e-6 * scales.values.deviation
-        )
-
-        if isinstance(self.actions, Choices):
-            earlier = actor.parameters._replace(network=average)(*self._inputs(views, old_scales))
-            gains = violation * (self.actions.log_chance(earlier, actions) - old_log_probabilities)
-            trust = trusted(trust, gains, noise)
+        normaliser, factor, shift = normaliser.including(context.encode(observations)[0], returns)
+        inputs, scale = _inputs(normaliser, context, observations)[0], normaliser.values.deviation
+        returns, noise = (returns - normaliser.values.mean) / scale, advantage.std() / scale
+        advantage = (advantage - advantage.mean()) / jnp.maximum(advantage.std(), 1e-6 * scale)
+        if isinstance(actions, DiscreteActions):
+            earlier = actions.log_prob(actor.parameters._replace(network=average)(old_inputs, valid), raw)
+            trust = updated_trust(trust, advantage * (earlier - old_log_probs), noise)
 
         def actor_loss(actor: _Actor, rows: Array) -> Array:
             distribution = actor(inputs[rows], valid[rows])
-            log_ratios = self.actions.log_chance(distribution, actions[rows]) - old_log_probabilities[rows]
-            penalty = self.actions.penalty(distribution, ENTROPY_WEIGHT * knobs.temperature)
-            return clipped_loss(jnp.exp(log_ratios.clip(max=2.0)), violation[rows]) + penalty
+            log_ratios = actions.log_prob(distribution, raw[rows]) - old_log_probs[rows]
+            penalty = actions.penalty(distribution, ENTROPY_WEIGHT * hyper.temperature)
+            return clipped_loss(jnp.exp(log_ratios.clip(max=LARGEST_LOG_RATIO)), advantage[rows]) + penalty
 
         def critic_loss(critic: Network, rows: Array) -> Array:
             return ((_standard_values(critic, inputs[rows]) - returns[rows]) ** 2).mean()
 
-        minibatches = self._minibatches(key, len(actions))
-        critic = critic._replace(parameters=critic.parameters.rescaled(factor, shift))
-        critic = critic.descended(critic_loss, minibatches, CRITIC_RATE * knobs.network_rate)
-        actor = actor.descended(actor_loss, minibatches, pace * ACTOR_RATE * knobs.network_rate)
+        minibatches = self._minibatches(key, len(raw))
+        critic = critic.rescaled(factor, shift).fit(critic_loss, minibatches, CRITIC_RATE * hyper.network_rate)
+        actor = actor.fit(actor_loss, minibatches, rate_factor * ACTOR_RATE * hyper.network_rate)
 
-        log_probabilities = self.actions.log_chance(actor.parameters(inputs, valid), actions)
-        moved = ((log_probabilities - old_log_probabilities) ** 2).mean() / 2
-        pace *= ((trust * MOVEMENT * knobs.network_rate / (moved + 1e-20)) ** 0.25).clip(0.5, 1.2)
-        actor = actor._replace(parameters=actor.parameters.within(*spread_limits(knobs.temperature)))
+        kl = ((actions.log_prob(actor.parameters(inputs, valid), raw) - old_log_probs) ** 2).mean() / 2
+        rate_factor *= ((trust * TARGET_KL * hyper.network_rate / (kl + 1e-20)) ** RATE_ADAPTATION).clip(*RATE_CHANGES)
+        actor = actor._replace(parameters=actor.parameters.annealed(hyper.temperature))
         average = optax.incremental_update(actor.parameters.network, average, AVERAGING)
-        return _Agent(actor, critic, scales, pace.clip(0.01, 2.0), trust, average)
+        return _State(actor, critic, normaliser, rate_factor.clip(*RATE_FACTORS), trust, average)
+
+    def policy(self, state: _State, problem: SampledProblem, unit: np.ndarray, constrained: bool) -> Policy:
+        return returned_policy(problem, state.average, state.normaliser.inputs, unit, constrained)
+
+    def _returns_and_advantages(self, state: _State, context: Context, batch: Transition) -> tuple[Array, Array]:
+        objective, values = context.problem.objective, self.values(state, context, flat(batch.observations))
+        errors = self.td_targets(state, context, batch) - values.reshape(batch.costs.shape)
+        found = advantages(errors - objective.gain(errors), batch.done, GAE_LAMBDA * objective.discount).ravel()
+        return values + found, found
 
     def _minibatches(self, key: PRNGKeyArray, rows: int) -> Array:
         """Each epoch's rows, shuffled once and then dealt from a random offset: sorting is slow in XLA."""
-        count = min(self.settings.minibatches, rows)
-        order = np.random.default_rng(0).permuted(np.tile(np.arange(rows), (self.settings.epochs, 1)), axis=1)
+        count = min(self.minibatches, rows)
+        order = np.random.default_rng(0).permuted(np.tile(np.arange(rows), (self.epochs, 1)), axis=1)
         order = order[:, : rows // count * count].reshape(-1, rows // count)
         return (order + (jax.random.bits(key) % rows).astype(int)) % rows
+
+
+def _inputs(normaliser: Normaliser, context: Context, observations: Observation) -> tuple[Array, Array]:
+    features, valid = context.encode(observations)
+    return normaliser.inputs.standardise(features), valid
+
+
+def _standard_values(critic: Network, inputs: Array) -> Array:
+    return critic(inputs).mean(axis=(1, 2))  # Over the rows, where there is one for each action.

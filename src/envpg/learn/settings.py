@@ -1,48 +1,99 @@
 """Settings of the `learn` and `paper` methods, and what their defaults come to on a problem."""
 
+import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
+
+import optax
 
 from envpg.core.findings import Perturb
 from envpg.core.problem import Problem
+from envpg.envs.actions import DiscreteActions
+from envpg.envs.problem import SampledProblem
 from envpg.errors import InputError
-from envpg.learn.actions import Choices
+from envpg.learn import budget
 from envpg.learn.actor_critic import ActorCritic
-from envpg.learn.budget import (
-    descent,
-    discrete_rounds,
-    population_rounds,
-    racing_rounds,
-    single_rounds,
-    trial_rounds,
-)
-from envpg.learn.episodes import longest_episode
+from envpg.learn.agent import Agent
+from envpg.learn.algorithm import Parts
+from envpg.learn.controller_agent import ControllerAgent
+from envpg.learn.design_gradient import DesignGradient
 from envpg.learn.estimators import ESTIMATORS, EstimatorName
+from envpg.learn.per_episode import PerEpisode
+from envpg.learn.per_step import PerStep
 from envpg.learn.ppo import PPO
-from envpg.learn.recipe import Recipe
-from envpg.learn.world import World
 from envpg.limits import MIN_STEPS, check_whole
-from envpg.search.annealing import PAPER_ANNEALING, Annealing
+from envpg.search.annealing import PAPER_ANNEALING, Annealing, Knobs, Schedule
 from envpg.search.halving import Round
 from envpg.search.moves import combinations
+from envpg.search.optimiser import CLIPPED_ADAM
 
+# Default budgets, in millions of steps. The paper's estimator must learn its slopes, which takes longer.
+USUAL_STEPS, SLOPE_STEPS, CONSTRAINED_STEPS, DISCRETE_STEPS, POINTS_STEPS = 1, 2, 3, 5, 25
 # Algorithm 1 looks one step ahead, which suits episodes up to about this long.
 SHORT = 25
-ENOUGH_ROUNDS = 8
+UNKNOWN_LENGTH = 200  # taken for an episode's, where the objective does not say
+# The fewest episodes in an evaluation: of a whole run, and of a candidate in each kind of search.
+RUN_EPISODES, NEIGHBOUR_EPISODES, MOVE_EPISODES = 4, 8, 20
+
+FIRST = Knobs(temperature=0.2, spread=0.05, design_rate=0.03, network_rate=1e-2)
+LAST = Knobs(temperature=0.01, spread=0.01, design_rate=1e-3, network_rate=3e-3)
+ACTOR_CRITIC_LAST_RATE = 1e-3  # It has far more iterations than PPO.
+# Without an antithetic pair the estimate is noisier, so the perturbation must be larger.
+UNPAIRED_SPREADS = 0.15, 0.05
+# Without antithetic steps, the build cost is all that a poor policy's gradient shows. It would shrink the design
+# until the task could no longer be learned, so it is phased in.
+WARM_UP, PHASE_IN = 0.05, 0.6
+# A run that goes on from a trained policy begins this far into the annealing, as does a final of neighbours.
+WARM_START, NEIGHBOURS_FINAL = 0.5, 0.6
+
+# A round of moves has so many candidates and batches. Samples cannot resolve what small moves gain, so most are
+# relocations. Batches are those of a run with ever smaller shares of the steps, until there are enough rounds.
+STARTS, MOVES, NEIGHBOURS_AMONG_MOVES, RELOCATION_PROBABILITY, ROUND_BATCHES = 4, 10, 3, 0.85, 580
+RUN_SHARES, ENOUGH_ROUNDS = (8, 32, 128, 512), 8
+# Without points to move, a search has so many rounds of so many neighbours.
+NEIGHBOUR_ROUNDS, NEIGHBOURS = 6, 4
+
+
+class Setup(NamedTuple):
+    """What a learner is told of its problem."""
+
+    sampled: SampledProblem
+    safe_perturb: Perturb
+    controller: ControllerAgent | None = None  # the user's, or what stands in where there are no decisions
 
 
 @dataclass(frozen=True)
 class Learn:
-    """Settings of the model-free learner. None leaves a choice to the problem and the budget."""
+    """Settings of the model-free learner. None leaves a choice to the problem and the budget.
 
-    algorithm: ActorCritic | PPO | None = None  # Algorithm 1 for short episodes of single choices
-    search: bool | None = None  # race starts and moves, where the design has `Points`
-    perturb: Perturb | None = None  # each step, where the checks find that safe
+    Args:
+        algorithm: The agent: `PPO()`, `ActorCritic()` or your own `Agent`.
+        search: Whether to search over starts and moves. By default it does where the design has `Points`.
+        perturb: "step" or "episode". By default each step, where the checks find that safe.
+        estimator: Of the per-step gradient: "residual", "baseline", "compatible", "slope" or "perturbation".
+        mirrored: Whether to take each step as an antithetic pair, where a state can be copied.
+        score_term: Whether to count the actor's dependence on the design, as equation (14) does.
+        annealing: The schedule of a run from one start.
+        starts: Learners that share the steps, of which the best is returned.
+        gradient: Your own `DesignGradient`, in place of the four settings from `perturb` on.
+        optimiser: An optax transformation from the design's gradient to its step, before the learning rate.
+
+    Example:
+        >>> method = envpg.Learn(envpg.PPO(width=128), perturb="episode", starts=4)
+    """
+
+    algorithm: Agent | None = None
+    search: bool | None = None
+    perturb: Perturb | None = None
     estimator: EstimatorName = "residual"
-    mirrored: bool = True  # take each step twice with opposite perturbations, where a state can be copied
-    score_term: bool = False  # count the actor's dependence on the design, as equation (14) does
-    annealing: Annealing | None = None  # of a run from one start
-    starts: int = 1  # learners that share the steps, of which the best is returned
+    mirrored: bool = True
+    score_term: bool = False
+    annealing: Annealing | None = None
+    starts: int = 1
+    _: KW_ONLY
+    gradient: DesignGradient | None = None
+    optimiser: optax.GradientTransformation | None = None
 
     def __post_init__(self) -> None:
         check_whole("starts", self.starts, 1)
@@ -52,8 +103,13 @@ class Learn:
             raise InputError("annealing is for a run from one start: leave it out, or set search=False")
         if self.perturb not in (None, "step", "episode"):
             raise InputError(f'perturb must be "step", "episode" or None, got {self.perturb!r}')
-        if not isinstance(self.algorithm, ActorCritic | PPO | None):
-            raise InputError(f"algorithm must be envpg.ActorCritic() or envpg.PPO(), got {self.algorithm!r}")
+        for name, kind, example in (
+            ("algorithm", Agent, "envpg.PPO(), envpg.ActorCritic() or another envpg.Agent"),
+            ("gradient", DesignGradient, "an envpg.DesignGradient"),
+            ("optimiser", optax.GradientTransformation, "a transformation such as optax.scale_by_adam()"),
+        ):
+            if not isinstance(getattr(self, name), kind | None):
+                raise InputError(f"{name} must be {example}, got {getattr(self, name)!r}")
 
     def searches(self, problem: Problem) -> bool:
         """Nothing but a search moves a discrete parameter, so that is searched whatever the settings."""
@@ -62,81 +118,97 @@ class Learn:
 
     def default_steps(self, problem: Problem) -> int:
         if self.searches(problem):
-            return 25_000_000 if self.search or problem.movable_rows else 5_000_000
-        if problem.expected_constraints:
-            return self.starts * 3_000_000
-        return self.starts * (2_000_000 if self.estimator == "slope" else 1_000_000)
+            return 10**6 * (POINTS_STEPS if self.search or problem.movable_rows else DISCRETE_STEPS)
+        usual = SLOPE_STEPS if self.estimator == "slope" else USUAL_STEPS
+        return 10**6 * self.starts * (CONSTRAINED_STEPS if problem.expected_constraints else usual)
 
-    def recipe(self, world: World, safe: Perturb, steps: int) -> Recipe:
-        actions, perturb = world.senses.actions, self.perturb or safe
-        one_choice = isinstance(actions, Choices) and actions.shape == ()
-        # Without a discount or a horizon, a simulator in JAX is most often a short routing task.
-        routing = world.reach == float("inf") and world.engine.copyable and not world.average
-        short = routing or world.reach <= SHORT
-        # Algorithm 1's actor leaps to the best action, so it cannot hold the odds that a constraint may need.
-        algorithm = self.algorithm or (
-            ActorCritic() if one_choice and short and not world.constraints.expected else PPO()
-        )
-        if isinstance(algorithm, ActorCritic) and not one_choice:
-            raise InputError('Algorithm 1 needs Discrete actions: use method="learn", which picks PPO')
-        if isinstance(algorithm, PPO) and (self.estimator == "slope" or self.score_term):
-            raise InputError(
-                "PPO's networks do not see the design: the slope and the score term need ActorCritic"
-            )
-        if perturb == "episode" and (self.estimator != "residual" or self.score_term):
-            raise InputError(
-                "This simulator is perturbed per episode, so no per-step estimator applies: use the default"
-            )
-        free = bool(world.space.smooth.any())  # With nothing to design, no step is spent on a gradient.
-        mirrored = self.mirrored and free and world.engine.copyable and perturb == "step"
-        shape = algorithm.shape(world, steps, mirrored, perturb)
-        if shape.steps > steps or (perturb == "episode" and shape.lanes % 2):
+    def parts(self, setup: Setup, steps: int) -> Parts:
+        agent = self._agent(setup)
+        gradient = self.gradient or self._gradient(setup, agent)
+        if setup.safe_perturb == "episode" and self.gradient and not gradient.per_episode and not self.perturb:
+            raise InputError('This simulator is not safe to perturb per step: to do so anyway, set perturb="step"')
+        shape = agent.batch_shape(setup.sampled, steps, gradient.per_episode, gradient.antithetic)
+        if shape.steps > steps or (gradient.per_episode and shape.num_envs % 2):
             raise InputError(f"A batch must fit the budget, and have an even number of lanes, got {shape}")
-        return Recipe(algorithm, shape, perturb, self.estimator, self.score_term)
+        return Parts(agent, gradient, self.optimiser or CLIPPED_ADAM, shape)
 
-    def plan(self, problem: Problem, world: World, safe: Perturb, steps: int) -> tuple[Recipe, list[Round]]:
-        """How to spend the steps: on a race, with batches small enough to allow one, or on one start."""
-        longest, recipe = longest_episode(world), self.recipe(world, safe, steps)
-        episode = 0 if longest == float("inf") else int(longest)
-        trials = list[Round]()
-        if world.constraints.expected:
-            trials, kept = trial_rounds(steps, recipe.shape, self.annealing or descent(recipe), 4 * episode)
-            if kept > steps / 2:
-                raise InputError(
-                    "steps are too few to test a bound on an expected cost: raise them at least fourfold"
-                )
+    def annealing_for(self, parts: Parts, warm: bool = False) -> Annealing:
+        """The schedule of a run from one start. It is `warm` if that has a trained policy."""
+        if self.annealing:
+            return self.annealing
+        first, last = FIRST, LAST._replace(network_rate=ACTOR_CRITIC_LAST_RATE) if isinstance(parts.agent, ActorCritic) else LAST
+        if not (parts.gradient.per_episode or parts.shape.antithetic):
+            first, last = first._replace(spread=UNPAIRED_SPREADS[0]), last._replace(spread=UNPAIRED_SPREADS[1])
+        if warm:
+            first = Knobs(*(a * (b / a) ** WARM_START for a, b in zip(first, last, strict=True)))
+        is_trained = warm or isinstance(parts.agent, ControllerAgent)
+        return Annealing(first, last, WARM_UP, 0.0 if is_trained or parts.shape.antithetic else PHASE_IN)
+
+    def plan(self, problem: Problem, setup: Setup, steps: int, warm: bool = False) -> tuple[Parts, list[Round]]:
+        """How to spend the steps: on a search, with batches small enough to allow one, or on whole runs."""
+        episode, parts, ending = problem.objective.known_length, self.parts(setup, steps), list[Round]()
+        if problem.expected_constraints:
+            ending = budget.verifications(steps, parts.shape, self.annealing_for(parts), RUN_EPISODES * episode)
+            if (kept := budget.most_steps(ending, parts.shape, leaders=1)) > steps / 2:
+                raise InputError("steps are too few to test a bound on an expected cost: raise them at least fourfold")
             steps -= kept
         if self.starts > 1:
             if self.searches(problem):
                 raise InputError("This problem is searched, which chooses its own starts: leave starts out")
-            recipe = self.recipe(world, safe, steps // self.starts)
-            annealing = self.annealing or descent(recipe)
-            rounds = population_rounds(steps // self.starts, recipe.shape, annealing, self.starts, episode)
-            return recipe, rounds + trials
+            parts = self.parts(setup, steps // self.starts)
+            lengths = episode or UNKNOWN_LENGTH, RUN_EPISODES * episode
+            rounds = budget.several_starts(steps // self.starts, parts.shape, self.annealing_for(parts, warm), self.starts, *lengths)
+            return parts, rounds + ending
         if self.searches(problem):
-            raced, rounds = self._race(problem, world, safe, steps, episode)
-            if rounds:  # Its batches are no larger, so the trials still fit.
-                return raced, rounds + trials
-            warnings.warn(
-                f"{steps:,} steps allow no global search, only one start: raise steps", stacklevel=6
-            )
-        return recipe, single_rounds(steps, recipe.shape, self.annealing or descent(recipe)) + trials
+            smaller, rounds = self._search(problem, setup, steps, episode, warm)
+            if rounds:  # Its batches are no larger, so the ending still fits.
+                return smaller, rounds + ending
+            warnings.warn(f"{steps:,} steps allow no global search, only one start: raise steps", stacklevel=6)
+        return parts, budget.one_start(steps, parts.shape, self.annealing_for(parts, warm)) + ending
 
-    def _race(
-        self, problem: Problem, world: World, safe: Perturb, steps: int, episode: int
-    ) -> tuple[Recipe, list[Round]]:
-        discrete = combinations(problem.space) > 1
-        if discrete and not problem.movable_rows:
-            recipe = self.recipe(world, safe, max(steps // 8, MIN_STEPS))
-            return recipe, discrete_rounds(
-                steps, recipe.shape, self.annealing or descent(recipe), 8 * episode
-            )
-        for runs in (8, 32, 128, 512):
-            recipe = self.recipe(world, safe, max(steps // runs, MIN_STEPS))
-            rounds = racing_rounds(steps, recipe.shape, 20 * episode, discrete)
-            if len(rounds) >= ENOUGH_ROUNDS:
+    def _agent(self, setup: Setup) -> Agent:
+        sampled, objective = setup.sampled, setup.sampled.objective
+        if setup.controller:
+            if self.algorithm or self.perturb == "step":
+                raise InputError("With a controller, or no decisions, whole episodes judge the design and no policy is learned: leave out algorithm and perturb")
+            return setup.controller
+        one_choice = isinstance(sampled.encoder.actions, DiscreteActions) and sampled.encoder.actions.shape == ()
+        if isinstance(self.algorithm, ActorCritic) and not one_choice:
+            raise InputError('Algorithm 1 needs Discrete actions: use method="learn", which picks PPO')
+        # Without a discount or a horizon, a simulator in JAX is most often a short routing task.
+        is_routing = objective.must_terminate and sampled.env.copyable
+        # Algorithm 1's actor moves straight to the best action, so it cannot randomise as a constraint may need.
+        suits = one_choice and (is_routing or objective.effective_horizon <= SHORT) and not sampled.constraints.expected
+        return self.algorithm or (ActorCritic() if suits else PPO())
+
+    def _gradient(self, setup: Setup, agent: Agent) -> DesignGradient:
+        env, space, objective = setup.sampled.env, setup.sampled.space, setup.sampled.objective
+        if (self.estimator == "slope" or self.score_term) and not isinstance(agent, ActorCritic):
+            raise InputError(f"{type(agent).__name__} does not see the design: the slope and the score term need ActorCritic")
+        if (self.perturb or (setup.safe_perturb if agent.has_critic else "episode")) == "episode":
+            if self.estimator != "residual" or self.score_term:
+                raise InputError("This simulator is perturbed per episode, so no per-step estimator applies: use the default")
+            return PerEpisode()
+        # With nothing to design, no step is spent on a gradient.
+        antithetic = self.mirrored and env.copyable and bool(space.smooth.any())
+        return PerStep(self.estimator, antithetic, self.score_term, env.start_varies and objective.start_weight > 0)
+
+    def _search(self, problem: Problem, setup: Setup, steps: int, episode: int, warm: bool) -> tuple[Parts, list[Round]]:
+        neighbours = NEIGHBOURS_AMONG_MOVES * (combinations(problem.space) > 1)
+        for share in RUN_SHARES:
+            parts = self.parts(setup, max(steps // share, MIN_STEPS))
+            if neighbours and not problem.movable_rows:
+                # Half a round's worth is spare, so that the rounding of batches costs no round.
+                round_steps = int(steps / (NEIGHBOUR_ROUNDS + 2 * budget.OPENING_AND_FINAL + 0.5))
+                annealing = self.annealing_for(parts, warm)
+                final = Schedule(self.annealing_for(parts), 1, NEIGHBOURS_FINAL)
+                search = budget.Search(Round((), neighbours=NEIGHBOURS), round_steps, 1, annealing, budget.NEIGHBOURING, final)
+                return parts, search.rounds(steps, parts.shape, NEIGHBOUR_EPISODES * episode)
+            new = Round((), 0, MOVES - neighbours, neighbours, RELOCATION_PROBABILITY)
+            search = budget.Search(new, ROUND_BATCHES * parts.shape.steps, STARTS, budget.OPENING, budget.MOVING, Schedule(budget.POLISHING, 1))
+            if len(rounds := search.rounds(steps, parts.shape, MOVE_EPISODES * episode)) >= ENOUGH_ROUNDS:
                 break
-        return recipe, rounds
+        return parts, rounds
 
 
 PAPER = Learn(

@@ -90,10 +90,8 @@ def _begun(
         shutil.rmtree(former, ignore_errors=True)
 
 
-def claimed_for_solve(
-    folder: Path, force: bool, method: Any, steps: int | None, seed: int, starts: int | None = None
-) -> AbstractContextManager[None]:
-    job = {"command": "solve", "method": method, "steps": steps, "seed": seed, "starts": starts}
+def claimed_for_solve(folder: Path, force: bool, **asked: Any) -> AbstractContextManager[None]:
+    job = {"command": "solve", **asked}
     return claimed(folder, SOLUTION_FILES, force, lambda draft: write_json(draft / JOB, job))
 
 

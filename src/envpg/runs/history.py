@@ -1,4 +1,4 @@
-"""The course of a solve."""
+"""The progress of a solve."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

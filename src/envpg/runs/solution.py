@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from envpg.core.constraints import ConstraintResult
+from envpg.core.controller import Controller
 from envpg.core.intervals import Interval
 from envpg.core.parameters import describe, shown
 from envpg.core.policy import Policy
@@ -109,7 +110,12 @@ class Solution:
         return all_panels(self.history, self.cost, pyplot.figure(layout="constrained"))
 
     def save(self, folder: str | Path, *, force: bool = False) -> None:
-        """Write a run folder that `envpg.load` opens. An earlier run there is replaced only by force."""
+        """Write a run folder that `envpg.load` opens. An earlier run there is replaced only by force.
+
+        Args:
+            folder: Where to write.
+            force: Whether to replace a run there.
+        """
         with held(folder := Path(folder)):
             refuse_unfinished(folder, force)
             save_held(self, folder, force)
@@ -131,19 +137,33 @@ def write_solution(solution: Solution, folder: Path, **details: Any) -> dict[str
     return write_result(_result(solution) | details, folder)
 
 
-def load(folder: str | Path, problem: Problem | None = None) -> Solution:
+def load(folder: str | Path, problem: Problem | None = None, *, controller: Controller | None = None) -> Solution:
     """Open a run folder, executing nothing from it.
 
-    `problem` is needed only to call a policy whose simulator has `valid_actions` or `action_features`.
+    Args:
+        folder: The run.
+        problem: Needed only to call a policy whose simulator has `valid_actions` or `action_features`.
+        controller: Needed only to call the policy of a run on a simulator that had one.
+
+    Returns:
+        The `Solution` as it was saved.
+
+    Example:
+        >>> tables = envpg.Tables(np.zeros((1, 2, 1), int), np.ones((1, 2, 1)), np.array([[3.0, 2.0]]))
+        >>> problem = envpg.Problem({}, envpg.TabularModel(lambda design: tables), envpg.AverageCost())
+        >>> envpg.solve(problem).save("saved")
+        >>> envpg.load("saved").policy(0)
+        1
     """
-    solution = opened(Path(folder), problem)
-    if problem and solution.fingerprint and solution.fingerprint.statement != statement_of(problem):
+    solution = opened(Path(folder), problem, controller)
+    lacks_parameters = controller is None and getattr(solution.policy, "parameters", ())
+    if problem and solution.fingerprint and not lacks_parameters and solution.fingerprint.statement != statement_of(problem.with_controller(controller)):
         what = "was solved with other parameters, constraints or another objective than this problem has"
         warnings.warn(f"{folder} {what}: its design and cost are not this problem's", stacklevel=2)
     return solution
 
 
-def opened(folder: Path, problem: Problem | None) -> Solution:
+def opened(folder: Path, problem: Problem | None, controller: Controller | None) -> Solution:
     with reading(folder) as result:
         if "curve" in result:
             raise InputError(f"{folder} holds several plans: open one of its folders")
@@ -156,7 +176,7 @@ def opened(folder: Path, problem: Problem | None) -> Solution:
         with np.load(folder / "policy.npz") as policy:
             return Solution(
                 design=design,
-                policy=from_arrays(policy, design, problem),
+                policy=from_arrays(policy, design, problem, controller),
                 cost=math.inf if result["cost"] is None else result["cost"],
                 cost_interval=Interval(ends, result.get("cost_interval_warning")),
                 # Format 1 has neither.

@@ -1,6 +1,6 @@
-"""Global search for any local method: starts and moves, raced in rounds.
+"""Global search for any local method: rounds of successive halving (Jamieson and Talwalkar, 2016).
 
-In a round, newcomers run a short rung, and only the better ones run the next. The leaders of earlier
+In a round, new candidates run a short rung, and only the better ones run the next. The leaders of earlier
 rounds join for the last rung, so that all who remain are judged on the same random numbers.
 """
 
@@ -15,16 +15,16 @@ from envpg.core.parameters import Floats
 from envpg.search import moves
 from envpg.search.region import Region
 
-# Costs belong to one optimum, of which only one stays in the race, if they are closer than this share of the
+# Costs belong to one optimum, of which only one is kept, if they are closer than this share of the
 # gap from a rung's best to its median. Unlike a share of the cost, no constant changes that.
 SAME_COST = 0.01
-# A fallback may not have come to rest, so it must beat the last leader by this share of its running cost.
+# A fallback may not have converged, so it must beat the last leader by this share of its running cost.
 TIE = 1e-6
 _NONE = np.zeros(0)
 
 
 class Rung(NamedTuple):
-    """A stretch of local search, after which the best `survivors` go on."""
+    """Some local search, after which the best `survivors` go on."""
 
     effort: Any  # in the local method's own terms
     survivors: int
@@ -50,7 +50,7 @@ class Candidate(NamedTuple):
     feasible: bool = False  # whether it has been shown to meet them, as fit to be returned
     gradient: Any = _NONE  # by the design's flat numbers
     multipliers: Any = _NONE  # of the constraints' violations
-    unconverged: bool = False  # whether a search that can tell had yet to come to rest
+    unconverged: bool = False  # if the method can tell
     build_cost: float = 0.0  # its part of `cost`
     gradient_error: Any = _NONE  # the standard error of a sampled gradient
 
@@ -103,12 +103,13 @@ class SuccessiveHalving(NamedTuple):
     region: Region
     seed: int
     runs: Runs
+    start: Floats | None = None  # numbers for the first candidate; NaN leaves one to its parameter
 
     def run_round(self, search: SearchState) -> SearchState:
         round_ = self.method.rounds[search.rounds_run]
         rng = np.random.default_rng([self.seed, search.rounds_run])
         tried = set(search.tried)
-        states = self._newcomers(round_, search.leaders, tried, rng)
+        states = self._new_candidates(round_, search.leaders, tried, rng)
         steps = search.steps
         fallback = search.fallback
         for number, rung in enumerate(round_.rungs, start=1):
@@ -124,14 +125,16 @@ class SuccessiveHalving(NamedTuple):
             states = [candidate.state for candidate in candidates]
         return SearchState(search.rounds_run + 1, tuple(candidates), steps, fallback, frozenset(tried))
 
-    def _newcomers(
+    def _new_candidates(
         self, round_: Round, leaders: Sequence[Candidate], tried: set, rng: np.random.Generator
     ) -> list[Any]:
         states, space = [], self.region.space
         for number in range(round_.starts):
             numbers = space.flatten(moves.start(self.parameters, rng, first=number == 0 and not leaders))
+            if number == 0 and not leaders and self.start is not None:
+                numbers = np.where(np.isnan(self.start), numbers, self.start)
             if space.discrete.any():
-                numbers = self._climbed(numbers, rng)
+                numbers = self._repaired(numbers, rng)
                 numbers = next(
                     self._untried(chain([numbers], moves.neighbours(space, numbers, rng)), tried), numbers
                 )
@@ -153,12 +156,12 @@ class SuccessiveHalving(NamedTuple):
             ]
         return states
 
-    def _climbed(self, numbers: Floats, rng: np.random.Generator) -> Floats:
+    def _repaired(self, numbers: Floats, rng: np.random.Generator) -> Floats:
         """By neighbours, as near to meeting the constraints on the design as they lead."""
         space = self.region.space
-        while gap := self.region.shortfall(space.to_unit(numbers)):
+        while gap := self.region.infeasibility(space.to_unit(numbers)):
             near = islice(moves.neighbours(space, numbers, rng), 20 + 4 * space.size)
-            better = next((x for x in near if self.region.shortfall(space.to_unit(x)) < gap), None)
+            better = next((x for x in near if self.region.infeasibility(space.to_unit(x)) < gap), None)
             if better is None:
                 break
             numbers = better
@@ -170,11 +173,11 @@ class SuccessiveHalving(NamedTuple):
         for numbers in candidates:
             if (part := tuple(numbers[space.discrete].tolist())) not in tried:
                 tried.add(part)
-                if not self.region.shortfall(space.to_unit(numbers)):
+                if not self.region.infeasibility(space.to_unit(numbers)):
                     yield numbers
 
 
-def lone_rounds(efforts: Iterable[Any], starts: int = 1) -> list[Round]:
+def single_rounds(efforts: Iterable[Any], starts: int = 1) -> list[Round]:
     """Starts and no search, in parts that only serve to report progress and to keep it."""
     return [
         Round((Rung(effort, starts),), starts=starts * (number == 0)) for number, effort in enumerate(efforts)

@@ -1,7 +1,7 @@
-"""The augmented Lagrangian (Hestenes, Powell and Rockafellar), for exact costs.
+"""The augmented Lagrangian (Hestenes, Powell and Rockafellar).
 
-In each round, the design descends on the cost plus a penalty whose slope in each violation is its price.
-Between rounds the multipliers take those multipliers, and the penalty stiffens unless the violation fell fast.
+In each round, the design descends on the cost plus a penalty whose gradient in each violation estimates its
+multiplier. The multipliers then take those estimates, and the penalty stiffens unless the violation fell fast.
 """
 
 from typing import Any, NamedTuple
@@ -34,7 +34,7 @@ class Lagrangian(NamedTuple):
         return self._replace(multipliers=self.multipliers[:count])
 
     def reaches(self, violation: Any) -> Any:
-        """The multipliers before they are cut off at zero."""
+        """The estimates of the multipliers, before they are cut off at zero."""
         return self.multipliers + self.stiffness * (violation + AIM)
 
     def estimates(self, violation: Any) -> Any:

@@ -15,7 +15,7 @@ from envpg.core.space import DesignSpace
 # The nearest design lies this far inside each bound, which float32 will not undo.
 INSIDE = 1e-6
 
-_values, _violation, _slopes = map(
+_values, _violation, _jacobian = map(
     compiled, (Constraints.design_values, Constraints.design_violation, Constraints.design_jacobian)
 )
 _value_and_grad = compiled(DesignSpace.value_and_grad)
@@ -33,13 +33,13 @@ class Region:
         if self._build_cost is None:
             return 0.0, np.zeros(self.space.size)
         with jax.enable_x64(True):
-            cost, slopes = _value_and_grad(self.space, self._build_cost, self.space.numbers(unit))
-        return float(cost), np.asarray(slopes)
+            cost, gradient = _value_and_grad(self.space, self._build_cost, self.space.numbers(unit))
+        return float(cost), np.asarray(gradient)
 
     def constraint_gradient(self, unit: Floats, multipliers: Floats) -> Floats:
         """What the constraints on the design add to the Lagrangian's gradient in the unit cube."""
         own = multipliers[self.constraints.expected :]
-        return own @ self._slopes(unit) if own.any() else np.zeros(self.space.size)
+        return own @ self._jacobian(unit) if own.any() else np.zeros(self.space.size)
 
     def values(self, numbers: Floats) -> Floats:
         """The quantities that are bounded."""
@@ -51,7 +51,7 @@ class Region:
     def holds(self, unit: Floats) -> bool:
         return bool((self.violation(unit) <= ALLOWED_VIOLATION).all())
 
-    def shortfall(self, unit: Floats) -> float:
+    def infeasibility(self, unit: Floats) -> float:
         """0 if some design with these discrete values could be found that meets them, and else the violation."""
         if self.holds(self.nearest(unit)):
             return 0.0
@@ -62,7 +62,7 @@ class Region:
         if self.holds(unit) or not self.space.smooth.any():
             return unit
         # A bound on discrete values has no room for a margin, and nor have two bounds that make an equality.
-        tries = (self._projected(unit, margins) for margins in (INSIDE * self._slopes(unit).any(axis=1), 0.0))
+        tries = (self._projected(unit, margins) for margins in (INSIDE * self._jacobian(unit).any(axis=1), 0.0))
         return next(filter(self.holds, tries), unit)
 
     def _projected(self, unit: Floats, margins: Any) -> Floats:
@@ -75,13 +75,13 @@ class Region:
         room = {
             "type": "ineq",
             "fun": lambda x: -self.violation(x) - margins,
-            "jac": lambda x: -self._slopes(x),
+            "jac": lambda x: -self._jacobian(x),
         }
         found = minimize(distance, unit, jac=True, method="SLSQP", bounds=box, constraints=room, tol=1e-12)
         return found.x.clip(0, self.space.extent)
 
-    def _slopes(self, unit: Floats) -> Floats:
-        return self._ask(_slopes, self.space.numbers(unit))
+    def _jacobian(self, unit: Floats) -> Floats:
+        return self._ask(_jacobian, self.space.numbers(unit))
 
     def _ask(self, question: Callable[..., Any], numbers: Floats) -> Floats:
         if not self.constraints.functions:

@@ -4,6 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
+from envpg.envs.encoder import ObservationEncoder
+
 MOST_ENTRIES = 10_000_000
 # So many states must have been met again with the same mask, or half of all that were met.
 ENOUGH_REPEATS = 100
@@ -14,6 +16,14 @@ class SeenMasks:
         self.first_state, self.shape = first_state, (states, actions)
         # For each discrete design, how often each state was met, and how often each action was valid there.
         self.counts: dict[bytes, np.ndarray] = defaultdict(lambda: np.zeros((states, 1 + actions), np.int32))
+
+    @staticmethod
+    def of(encoder: ObservationEncoder) -> "SeenMasks | None":
+        leaf, *others = encoder.without_separate_mask().leaves
+        if not encoder.separate_mask or others or leaf.shape or not leaf.sizes:
+            return None
+        (states,), (first,), actions = leaf.sizes, leaf.starts, encoder.actions.outputs
+        return SeenMasks(states, first, actions) if states * actions <= MOST_ENTRIES else None
 
     def note(self, discrete: np.ndarray, rows: np.ndarray) -> None:
         """Each row is a mask and then the state. All come from designs with these discrete numbers."""

@@ -15,14 +15,14 @@ from envpg.core.external import OBSERVATION, mask_parts
 from envpg.core.snapshot import Snapshot
 from envpg.core.space import Design, library_of
 from envpg.errors import InputError
-from envpg.learn.actions import Actions, Choices
+from envpg.envs.actions import Actions, DiscreteActions
 
 
-class View(NamedTuple):
+class Observation(NamedTuple):
     """What a policy knows."""
 
-    observation: Any
-    time: Array | None  # under a finite horizon
+    value: Any
+    time: Any  # the step's number in its episode, which a network sees only under a finite horizon
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Leaf:
         return jnp.concatenate([jax.nn.one_hot(part - start, size) for part, start, size in parts])
 
 
-class Senses(eqx.Module):
+class ObservationEncoder(eqx.Module):
     leaves: tuple[Leaf, ...]
     actions: Actions
     horizon: int | None
@@ -79,27 +79,31 @@ class Senses(eqx.Module):
 
     @property
     def count(self) -> int | None:
-        """How many views there are, where they are just the integers from 0."""
+        """How many observations there are, where they are just the integers from 0."""
         leaf, *others = self.leaves
         is_index = leaf.starts == (0,) and leaf.shape == () and not (others or leaf.path)
         return leaf.sizes[0] if is_index and self.horizon is None else None
 
-    def __call__(self, view: View, design: Design) -> tuple[Array, Array]:
+    def __call__(self, observation: Observation, design: Design) -> tuple[Array, Array]:
         """Network inputs, in one row or a row for each action, and the mask of valid actions."""
-        values = jax.tree.leaves(view.observation)
-        features, valid = self.hooks(view.observation, design) if self.hooks else (None, None)
-        valid = jnp.ones(self.actions.outputs, bool) if valid is None else valid
-        if masks := [jnp.ravel(value) for leaf, value in zip(self.leaves, values, strict=True) if leaf.mask]:
-            valid &= jnp.concatenate(masks) != 0
+        values = jax.tree.leaves(observation.value)
+        features, valid = self.hooks(observation.value, design) if self.hooks else (None, None)
+        valid = self.observed_mask([value[None] for value in map(jnp.asarray, values)])[0] & (True if valid is None else valid)
         if features is None and self.count:
             return values[0].reshape(1, 1), valid
         if features is None:
             features = jnp.concatenate(list(map(Leaf.encode, self.leaves, values)))[None]
-        if self.horizon is not None and view.time is not None:
-            features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=view.time / self.horizon)
+        if self.horizon is not None and observation.time is not None:
+            features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=observation.time / self.horizon)
         return features, valid
 
-    def without_separate_mask(self) -> "Senses":
+    def observed_mask(self, values: list[Any]) -> Any:
+        """The valid actions that a batch of observations itself shows: all, unless it holds a mask."""
+        xp, count = library_of(*values), len(values[0])
+        masks = [x.reshape(count, -1) != 0 for leaf, x in zip(self.leaves, values, strict=True) if leaf.mask]
+        return xp.concatenate(masks, axis=1) if masks else xp.ones((count, self.actions.outputs), bool)
+
+    def without_separate_mask(self) -> "ObservationEncoder":
         """Of the simulator's own observation."""
         if not self.separate_mask:
             return self
@@ -108,9 +112,9 @@ class Senses(eqx.Module):
         )
         return replace(self, leaves=tuple(own), separate_mask=False)
 
-    def fits(self, other: "Senses") -> bool:
-        def form(senses: Senses) -> tuple:
-            return [(leaf.shape, leaf.sizes) for leaf in senses.leaves], senses.actions, senses.horizon
+    def fits(self, other: "ObservationEncoder") -> bool:
+        def form(encoder: ObservationEncoder) -> tuple:
+            return [(leaf.shape, leaf.sizes) for leaf in encoder.leaves], encoder.actions, encoder.horizon
 
         return form(self) == form(other)
 
@@ -147,7 +151,7 @@ def leaves_of(observation: Any, space: spaces.Space | None, actions: Actions) ->
         raise InputError(
             "An observation must hold at least one number: return 0.0 if there is nothing to see"
         )
-    masks = mask_parts([leaf.path for leaf in leaves], counts, actions.outputs * isinstance(actions, Choices))
+    masks = mask_parts([leaf.path for leaf in leaves], counts, actions.outputs * isinstance(actions, DiscreteActions))
     return tuple(replace(leaf, mask=mask) for leaf, mask in zip(leaves, masks, strict=True))
 
 

@@ -1,8 +1,9 @@
-"""Stepping many lanes of a simulator written in JAX."""
+"""A simulator written in JAX as a vector environment. Its loops are compiled."""
 
 import inspect
-from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Container
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -11,37 +12,38 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from envpg.core.compiling import compiled_float32, is_key
 from envpg.core.constraints import Constraints, selected
 from envpg.core.findings import PER_EPISODE, Check, Finding, idle_findings
 from envpg.core.problem import Problem
 from envpg.core.python_state import attributes, plain_values
-from envpg.core.sampling import new_key
+from envpg.core.sampling import users_key
 from envpg.core.simulator import Simulator, Step
 from envpg.core.snapshot import Snapshot, pure
 from envpg.core.space import Design, DesignSpace
+from envpg.envs.actions import DiscreteActions, actions_of, blank_action
+from envpg.envs.encoder import ObservationEncoder, leaves_of
 from envpg.errors import InputError
-from envpg.learn.actions import Choices, actions_of, blank_action
-from envpg.learn.senses import Senses, leaves_of
 
 # Folded into a step's key. A simulator that does so itself uses small numbers.
 ENDING_STREAM = 2**31 - 1
+# Flipped in a reset's seeds, so that its key differs from the first step's.
+RESET_BITS = np.array([0, 2**31], np.uint32)
 
 
-class JaxEngine(eqx.Module):
-    """Every argument has a leading axis of lanes."""
-
+class JaxEnv(eqx.Module):
     _reset: Snapshot
     _step: Snapshot
     _observe: Snapshot
-    perturbed: tuple[str, ...]
+    space: DesignSpace
+    has_actions: bool
 
-    # A state is a value, so it can be stepped twice; and lanes run in lock step, wanted or not.
-    copyable = steps_idle_lanes = True
+    copyable = True
 
     @staticmethod
-    def of(problem: Problem, simulator: Simulator, limits: Constraints) -> tuple["JaxEngine", Senses]:
-        actions = actions_of(getattr(simulator, "action_space", None))
-        design, key = problem.example_design(), new_key(0)
+    def of(problem: Problem, simulator: Simulator, constraints: Constraints) -> tuple["JaxEnv", ObservationEncoder]:
+        actions, key = actions_of(simulator.action_space), users_key([0, 0])
+        design = problem.plant_example()
         _check_signatures(simulator)
         for name, kind in problem.design.items():
             if kind.discrete and np.abs([kind.low, kind.high]).max(initial=0) ** 2 >= 2**31:
@@ -51,96 +53,119 @@ class JaxEngine(eqx.Module):
                 )
         reset = pure("reset", eqx.Partial(_reset, simulator), design, key)
         at_reset = plain_values(attributes(simulator), 0)
-        step = pure(
-            "step",
-            eqx.Partial(_step, simulator, limits.auxiliary),
-            reset.results,
-            blank_action(actions),
-            design,
-            key,
-        )
+        stepping = eqx.Partial(_step, simulator, constraints.auxiliary)
+        step = pure("step", stepping, reset.results, blank_action(actions), design, key)
         _refuse_kept_state(simulator, at_reset, design)
         observe = pure("observe", eqx.Partial(_observe, simulator), reset.results, design)
         hooks = Snapshot(eqx.Partial(_hooks, simulator), observe.results, design)
         leaves = leaves_of(observe.results, simulator.observation_space, actions)
-        senses = Senses(
+        encoder = ObservationEncoder(
             leaves, actions, problem.objective.horizon, hooks if jax.tree.leaves(hooks.results) else None
         )
-        perturbed = tuple(name for name, kind in problem.design.items() if not kind.discrete)
-        return JaxEngine(reset, step, observe, perturbed), senses
+        return JaxEnv(reset, step, observe, problem.space, simulator.action_space is not None), encoder
 
-    @contextmanager
-    def opened(self, lanes: int, steps_so_far: int) -> Iterator["JaxEngine"]:
-        yield self
+    def opened(self, num_envs: int, steps_so_far: int) -> AbstractContextManager["JaxEnv"]:
+        return nullcontext(self)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Around compiled code that steps. It raises nothing: its faults show as NaN."""
-        yield
+    def blank_states(self, num_envs: int) -> Any:
+        # NumPy needs no compiling, but has no type for a key.
+        return jax.tree.map(
+            lambda x: (jnp if is_key(x) else np).zeros((num_envs, *x.shape), x.dtype), self._reset.results
+        )
+
+    def reset(self, where: Array, states: Any, units: Array, seeds: Array) -> Any:
+        first = jax.vmap(self._reset)(self.space.from_unit(units), users_key(seeds ^ RESET_BITS))
+        return select(where, first, states)
+
+    def step(self, where: Any, states: Any, actions: Array, units: Array, seeds: Array) -> Step:
+        keys = users_key(seeds)
+        step = jax.vmap(self._step)(states, actions, self.space.from_unit(units), keys)
+        return step._replace(terminated=jax.vmap(_ended)(step.terminated, keys))
+
+    def observe(self, states: Any, units: Array) -> Any:
+        return jax.vmap(self._observe)(states, self.space.from_unit(units))
+
+    def steps_taken(self, active: np.ndarray) -> int:
+        """All environments step together, wanted or not."""
+        return int(active.any(axis=1).sum()) * active.shape[1]
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return compiled_float32(function)(*arguments)
+
+    def scan(self, step: Callable[..., Any], carry: Any, inputs: Any, until: Callable[..., Any] | None) -> Any:
+        if until is None:
+            return jax.lax.scan(step, carry, inputs)
+        step = jax.jit(step)  # So that it is traced once.
+
+        def guarded(carry: Any, row: Any) -> Any:
+            blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(step, carry, row)[1])
+            return jax.lax.cond(until(carry), lambda: (carry, blank), lambda: step(carry, row))
+
+        return jax.lax.scan(guarded, carry, inputs)
+
+    def while_loop(self, condition: Callable[..., Any], body: Callable[..., Any], carry: Any) -> Any:
+        return jax.lax.while_loop(condition, body, carry)
+
+    def partial(self, function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
+        return partial(function, *fixed)
 
     @property
-    def state(self) -> Any:
-        return self._reset.results
+    def observation(self) -> Any:
+        """The shapes and types of one."""
+        return self._observe.results
+
+    @property
+    def random(self) -> bool:
+        design = self._marks(())
+        return self._reset.reads((design, True)) or self._step.reads((self._no_state, False, design, True))
 
     @property
     def start_varies(self) -> bool:
         """Whether a parameter that is perturbed can affect the first state."""
-        return self._reset.reads((self._marks(self.perturbed), False))
+        return self._reset.reads((self._marks(self._perturbed), False))
 
-    @property
-    def random(self) -> bool:
-        state, design = jax.tree.map(lambda _: False, self.state), self._marks(())
-        return self._reset.reads((design, True)) or self._step.reads((state, False, design, True))
-
-    def _marks(self, names: Container[str]) -> dict[str, bool]:
-        return {name: name in names for name in self._reset.arguments[0]}
-
-    def reset(self, where: Array, states: Any, space: DesignSpace, units: Array, keys: PRNGKeyArray) -> Any:
-        return select(where, jax.vmap(self._reset)(space.from_unit(units), keys), states)
-
-    def step(
-        self, where: Array, states: Any, actions: Array, space: DesignSpace, units: Array, keys: PRNGKeyArray
-    ) -> Step:
-        step = jax.vmap(self._step)(states, actions, space.from_unit(units), keys)
-        return step._replace(terminated=jax.vmap(_ended)(step.terminated, keys))
-
-    def observe(self, states: Any, designs: Design) -> Any:
-        return jax.vmap(self._observe)(states, designs)
-
-    def reads(self, name: str, senses: Senses) -> bool:
+    def reads(self, name: str, encoder: ObservationEncoder) -> bool:
         """Whether a parameter enters any program. If not, it surely has no effect."""
-        state, marks = jax.tree.map(lambda _: False, self.state), self._marks([name])
+        state, marks = self._no_state, self._marks([name])
         uses = [
             (self._reset, (marks, False)),
             (self._step, (state, False, marks, False)),
             (self._observe, (state, marks)),
         ]
-        if senses.hooks and name not in self.perturbed:
-            uses.append((senses.hooks, (jax.tree.map(lambda _: False, self._observe.results), marks)))
+        if encoder.hooks and name not in self._perturbed:
+            uses.append((encoder.hooks, (jax.tree.map(lambda _: False, self._observe.results), marks)))
         return any(function.reads(arguments) for function, arguments in uses)
 
-    def inspect(self, problem: Problem, senses: Senses) -> Check:
+    def inspect(self, problem: Problem, encoder: ObservationEncoder) -> Check:
         """What the programs themselves show, without taking a step."""
-
-        state = jax.tree.map(lambda _: False, self.state)
         free = [name for name, kind in problem.design.items() if (kind.low < kind.high).any()]
-        findings = idle_findings([name for name in free if not self.reads(name, senses)], len(free))
+        unread = [name for name in free if name in problem.plant_design and not self.reads(name, encoder)]
+        findings = idle_findings(unread, len(free))
         # A critic may never learn what a start that holds the design is worth, unless states are few.
         # And a step at the nominal design says nothing of what a better sensor would show.
-        at_reset = self.start_varies and not senses.count
-        in_view = self._observe.reads((state, self._marks(self.perturbed)))
         reasons = {
-            "reset uses the design": at_reset,
-            "observe uses the design": in_view,
+            "reset uses the design": self.start_varies and not encoder.count,
+            "observe uses the design": self._observe.reads((self._no_state, self._marks(self._perturbed))),
             "observe hides part of the state": self._hides_state(),
         }
         for reason in filter(reasons.get, reasons):
             return Check((*findings, Finding("note", reason, PER_EPISODE)), "episode")
         return Check(tuple(findings))
 
+    @property
+    def _perturbed(self) -> list[str]:
+        return [slot.name for slot in self.space.layout.slots if not slot.discrete]
+
+    @property
+    def _no_state(self) -> Any:
+        return jax.tree.map(lambda _: False, self._reset.results)
+
+    def _marks(self, names: Container[str]) -> dict[str, bool]:
+        return {name: name in names for name in self._reset.arguments[0]}
+
     def _hides_state(self) -> bool:
         """Whether it surely does. A critic would then credit what it sees with what it cannot."""
-        leaves, structure = jax.tree.flatten(self.state)
+        leaves, structure = jax.tree.flatten(self._reset.results)
         seen = [
             self._observe.reads((jax.tree.unflatten(structure, marks), self._marks(())))
             for marks in np.eye(len(leaves), dtype=bool)
@@ -150,24 +175,28 @@ class JaxEngine(eqx.Module):
 
 
 def select(where: Array, chosen: Any, other: Any) -> Any:
-    """Lane by lane, one of two pytrees."""
+    """For each environment, one of two pytrees."""
     return jax.tree.map(lambda *pair: jax.vmap(jnp.where)(where, *pair), chosen, other)
 
 
 def _check_signatures(simulator: Simulator) -> None:
     for name in ("reset", "step", "observe", "valid_actions", "action_features"):
         _, *wanted = inspect.signature(getattr(Simulator, name)).parameters
+        advice = ""
+        if name == "step" and simulator.action_space is None:
+            wanted.remove("action")
+            advice = " if it has no action_space. To take an action, give it one"
         try:
             inspect.signature(getattr(simulator, name)).bind(*wanted)
         except TypeError:
-            raise InputError(f"A Simulator's {name} takes (self, {', '.join(wanted)})") from None
+            raise InputError(f"A Simulator's {name} takes (self, {', '.join(wanted)}){advice}") from None
 
 
 def _refuse_kept_state(simulator: Simulator, at_reset: dict[str, Any], design: Design) -> None:
     """An attribute that `step` changes and `reset` puts back is part of the state."""
     stepped = plain_values(attributes(simulator), 0)
     if changed := [name for name, value in at_reset.items() if stepped.get(name) != value]:
-        Snapshot(eqx.Partial(_reset, simulator), design, new_key(0))
+        Snapshot(eqx.Partial(_reset, simulator), design, users_key([0, 0]))
         again = plain_values(attributes(simulator), 0)
         for name in (name for name in changed if again.get(name) == at_reset[name]):
             raise InputError(
@@ -188,7 +217,7 @@ def _step(
     design: Design,
     key: PRNGKeyArray,
 ) -> Step:
-    step = simulator.step(state, action, design, key)
+    step = simulator.step(state, *[action] * (simulator.action_space is not None), design, key)
     if not isinstance(step, Step):
         raise InputError("Simulator.step must return envpg.Step(state, cost, terminated)")
     if jax.tree.map(jnp.shape, step.state) != jax.tree.map(jnp.shape, state):
@@ -234,7 +263,7 @@ def _hooks(simulator: Simulator, observation: Any, design: Design) -> tuple[Arra
     actions = actions_of(simulator.action_space)
     features = simulator.action_features(observation, design)
     valid = simulator.valid_actions(observation, design)
-    if not isinstance(actions, Choices) and not (features is None and valid is None):
+    if not isinstance(actions, DiscreteActions) and not (features is None and valid is None):
         raise InputError("valid_actions and action_features need Discrete or MultiDiscrete actions")
     if valid is not None and jnp.shape(valid := jnp.asarray(valid, bool)) != (actions.outputs,):
         raise InputError(f"valid_actions must have shape ({actions.outputs},), got {valid.shape}")

@@ -11,7 +11,7 @@ from typing import Any
 
 from loky import cpu_count
 
-from envpg.driver.jobs import Brief, job_for
+from envpg.driver.jobs import Config, job_for
 from envpg.parcels import packed, watched
 from envpg.search.halving import Candidate, LocalMethod, Runs
 
@@ -20,13 +20,13 @@ _KEPT = threading.local()
 
 
 @contextmanager
-def runs_of(local: LocalMethod, brief: Brief, executor: Executor | None) -> Iterator[Runs]:
+def runs_of(local: LocalMethod, config: Config, executor: Executor | None) -> Iterator[Runs]:
     """A run depends on its arguments alone, so where it takes place changes nothing."""
     here = partial(_mapped, map, local)
     with ExitStack() as stack:
         many: Runs = here
         if executor is not None:
-            many = partial(_on_workers, executor, uuid.uuid4().hex, packed(brief))
+            many = partial(_on_workers, executor, uuid.uuid4().hex, packed(config))
         elif local.concurrent:
             # Compiled code releases the interpreter, and small programs fill cores best side by side.
             threads = ThreadPoolExecutor(cpu_count())
@@ -35,8 +35,8 @@ def runs_of(local: LocalMethod, brief: Brief, executor: Executor | None) -> Iter
         yield lambda states, effort, seed: (many if len(states) > 1 else here)(states, effort, seed)
 
 
-def _mapped(spread: Any, local: LocalMethod, states: list[Any], effort: Any, seed: int) -> list[Candidate]:
-    return list(spread(partial(local.run, effort=effort, seed=seed), states))
+def _mapped(apply: Any, local: LocalMethod, states: list[Any], effort: Any, seed: int) -> list[Candidate]:
+    return list(apply(partial(local.run, effort=effort, seed=seed), states))
 
 
 def _on_workers(
@@ -59,6 +59,6 @@ def _work(key: str, parcel: bytes | None, arguments: bytes) -> Candidate | None:
             return None
         getattr(_KEPT, "stack", ExitStack()).close()
         _KEPT.key, _KEPT.stack = None, ExitStack()
-        _KEPT.local = _KEPT.stack.enter_context(job_for(pickle.loads(parcel))).local
+        _KEPT.local = _KEPT.stack.enter_context(job_for(pickle.loads(parcel), begins=False)).local
         _KEPT.key = key
     return _KEPT.local.run(*pickle.loads(arguments))
