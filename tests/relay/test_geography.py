@@ -106,10 +106,10 @@ def test_a_likely_slip_is_named(users, base, message):
         Site(users, base, 1)
 
 
-def test_a_far_base_in_the_plane_is_doubted():
+def test_a_far_base_in_the_plane_gets_a_warning():
     users = Users.at([[500, 4000], [510, 4020]])
-    assert "x and y are probably swapped" in Site(users, (4000, 500), 1).doubts[0]
-    assert Site(users, (480, 4000), 1).doubts == []
+    assert "x and y are probably swapped" in Site(users, (4000, 500), 1).warnings[0]
+    assert Site(users, (480, 4000), 1).warnings == []
 
 
 def read(tmp_path, text, name="users.csv", **columns):
@@ -177,4 +177,4 @@ def test_a_zone_needs_an_area(tmp_path):
 def test_a_zone_that_wraps_covers_what_was_meant(place, zone):
     site = Site(Users.at([place], geographic=True), place, 1, no_fly=zone)
     assert site.frame.shapes_in_plane(zone, 30).contains(shapely.Point(0, 0).buffer(20))
-    assert site.doubts == []
+    assert site.warnings == []

@@ -38,7 +38,7 @@ def test_a_user_without_weight_must_be_in_range_too():
 
 
 def test_a_cheaper_hop_that_is_too_long_is_not_taken():
-    # With a price on each hop, the user would rather reach the base at once.
+    # With a cost for each hop, the user would rather reach the base at once.
     site = Site(Users.at([[0, 0]]), (3, 0), 0, hop_cost=10, fixed=[(1, 0)], direct=True)
     assert plan_relays(site).cost == pytest.approx(19)
     assert plan_relays(replace(site, access_range=2)).cost == pytest.approx(25)

@@ -223,7 +223,7 @@ def test_settings_that_cannot_be_meant_are_refused(options, message):
 
 
 def test_a_far_base_and_a_generous_range_are_allowed():
-    assert Site(TOWN, (51.5, 0.1), 2, access_range=100, backhaul_range=1e6).doubts == []
+    assert Site(TOWN, (51.5, 0.1), 2, access_range=100, backhaul_range=1e6).warnings == []
 
 
 def test_geojson_takes_no_columns_for_its_places():

@@ -17,8 +17,8 @@ def tell(
 ) -> int:
     """From result.json's content. A plan brings its own summary."""
     status, advice = result["status"], result.get("plan", result)
-    for doubt in advice.get("doubts", ()):
-        print(f"envpg: warning: {doubt}", file=sys.stderr)
+    for warning in advice.get("doubts", ()):
+        print(f"envpg: warning: {warning}", file=sys.stderr)
     if as_json:
         print(json.dumps(result, indent=2))
     else:

@@ -201,7 +201,7 @@ def _figures(plan: Plan, relays: list[dict[str, Any]]) -> dict[str, Any]:
         "left_out": int((~plan.served).sum()),
         "served_share": float(weights[plan.served].sum() / weights.sum()),
         "breaches": plan.breaches(),
-        "doubts": plan.site.doubts,
+        "doubts": plan.site.warnings,  # the key that saved runs have
         "assumptions": list(_assumptions(plan.site)),
         "decimals": plan.site.decimals,
         "relays": relays,

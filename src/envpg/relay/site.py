@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from envpg.errors import SettingError
 from envpg.limits import is_whole
 from envpg.relay.air import TERRAINS
-from envpg.relay.doubts import check_geography, check_planar, check_zones, doubts_about
+from envpg.relay.checks import check_geographic, check_planar, check_zones, site_warnings
 from envpg.relay.frame import Flat, Frame, Globe
 from envpg.relay.polygons import parts_of
-from envpg.relay.users import Users, off_the_globe
+from envpg.relay.users import Users, could_be_degrees, off_the_globe
 
 MAX_RELAYS, MAX_BASES = 200, 100
 # The exact backup holds some float64 arrays of this size.
@@ -23,6 +23,7 @@ MAX_EXPONENT = 8
 # Learners square costs in float32.
 COSTS = 1e-14, 1e16
 LOWEST_ALTITUDE = 10.0  # m
+LENGTHS = "access_range", "backhaul_range", "min_separation"
 # The units that a column's title may give.
 METRES = {
     name: metres
@@ -67,12 +68,16 @@ class Site:
     def __post_init__(self) -> None:
         self._check_counts()
         self._check_numbers()
-        if self.users.geographic:
-            check_geography(self)
+        users, places = self.users, {"base": self.bases, "fixed": self.fixed_relays}
+        lengths = {name: length for name in LENGTHS if (length := getattr(self, name))}
+        if users.geographic:
+            check_geographic(users, places, lengths, self.frame.centre)
         else:
-            check_planar(self)
+            degrees = users.unit is None and self.unit_metres is None and could_be_degrees(users.positions)
+            assumes_metres = self.air_to_ground and not self.unit_metres and users.unit not in METRES
+            check_planar(users, places, lengths, degrees, self.ceiling if assumes_metres else None)
         if self.no_fly is not None:
-            check_zones(self)
+            check_zones(self.no_fly, users, self.frame, self.span)
         if (span := self.span) and not self.air_to_ground and not COSTS[0] <= span**self.exponent <= COSTS[1]:
             least, most = np.power(COSTS, 1 / self.exponent)
             raise SettingError(
@@ -103,11 +108,7 @@ class Site:
     @property
     def metres(self) -> float:
         """In one unit of length."""
-        return 1000.0 if self.users.geographic else self.stated_metres or 1.0
-
-    @property
-    def stated_metres(self) -> float | None:
-        return self.unit_metres or METRES.get(self.users.unit or "")
+        return 1000.0 if self.users.geographic else self.unit_metres or METRES.get(self.users.unit or "", 1.0)
 
     @cached_property
     def frame(self) -> Frame:
@@ -142,9 +143,9 @@ class Site:
         return max(0, 4 - int(np.floor(np.log10((self.span or 1) / (100 if self.users.geographic else 1)))))
 
     @cached_property
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """What is allowed, but probably not meant."""
-        return list(doubts_about(self))
+        return list(site_warnings(self.users, self.bases, self.no_fly, self.frame, self.span))
 
     def _counted(self, users: np.ndarray, *others: np.ndarray) -> np.ndarray:
         """A user without weight matters only where it must be in range."""
@@ -188,7 +189,7 @@ class Site:
         require("frequency", 0.01, 300, "be in GHz, from 0.01 to 300")
         for name in ("sharpness", "hop_cost", "backhaul_weight"):
             require(name, 0, huge, "be a finite number, 0 or more")
-        for name in ("unit_metres", "access_range", "backhaul_range", "min_separation"):
+        for name in ("unit_metres", *LENGTHS):
             if getattr(self, name) is not None:
                 require(name, tiny, huge, "be a finite number above 0")
         if self.air_to_ground not in (None, *TERRAINS):

@@ -81,7 +81,7 @@ def could_be_degrees(points: NDArray[np.float64]) -> bool:
 
 def stray_user(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
     """The first row that lies far from the others because of a mistake, and that mistake."""
-    return _failed_geocode(positions, geographic) or _lone_slip(positions, geographic)
+    return _failed_geocode(positions, geographic) or _mistyped_outlier(positions, geographic)
 
 
 def _failed_geocode(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
@@ -90,13 +90,13 @@ def _failed_geocode(positions: NDArray[np.float64], geographic: bool) -> tuple[i
         return None
     others = positions[~is_zero]
     gap = np.linalg.norm(others, axis=1).min(initial=np.inf)
-    spread = np.ptp(others, axis=0).max() if len(others) else 0.0
+    extent = np.ptp(others, axis=0).max() if len(others) else 0.0
     if geographic:
-        is_stray = gap > OPEN_SEA or (spread and gap > 3 * spread)
+        is_stray = gap > OPEN_SEA or (extent and gap > 3 * extent)
     elif len(others) < 3:
         is_stray = False
     else:
-        is_stray = gap > max(GRID_OFFSET, 2 * spread) or (could_be_degrees(others) and gap > FAR * spread > 0)
+        is_stray = gap > max(GRID_OFFSET, 2 * extent) or (could_be_degrees(others) and gap > FAR * extent > 0)
     what = (
         "0,0 is far from all other users, and is how a failed geocode or an empty cell is often written: "
         "correct it or delete it. If someone is really there, write 0.000001,0"
@@ -104,34 +104,34 @@ def _failed_geocode(positions: NDArray[np.float64], geographic: bool) -> tuple[i
     return (int(is_zero.argmax()), what) if is_stray else None
 
 
-def _lone_slip(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
-    """One far-off row that has a 0, or would lie among the others if it were swapped or had another sign."""
+def _mistyped_outlier(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
+    """One outlier that has a 0, or would lie among the others if it were swapped or had another sign."""
     if len(positions) < 4:
         return None
     columns = np.ascontiguousarray(positions.T)  # NumPy reduces along them many times as fast.
     row = int(np.maximum(*abs(columns - columns.mean(axis=1, keepdims=True))).argmax())
     others = np.delete(columns, row, axis=1)
     place, low, high = positions[row], others.min(axis=1), others.max(axis=1)
-    spread, gaps = (high - low).max(), abs(place - place.clip(low, high))
+    extent, gaps = (high - low).max(), abs(place - place.clip(low, high))
     # Across the 180th meridian, a neighbour has the other sign. On a small grid, any place may be meant.
-    if (
-        not max(FAR / 2 * spread, 1 if geographic else GRID_OFFSET / FAR)
-        < gaps.max()
-        < (300 if geographic else np.inf)
-    ):
+    min_gap, max_gap = (1, 300) if geographic else (GRID_OFFSET / FAR, np.inf)
+    if not max(FAR / 2 * extent, min_gap) < gaps.max() < max_gap:
         return None
-    slips = {
-        "its coordinates are probably swapped": [place[::-1]],
-        "it has probably lost a sign": place * [[1, -1], [-1, 1]],
-    }
-    causes = [
-        cause
-        for cause, places in slips.items()
-        if (abs(places - (low + high) / 2) < spread).all(axis=1).any()
-    ]
-    causes += ["its 0 probably stands for a missing value"] * bool(place[gaps.argmax()] == 0)
-    return (
-        (row, f"{place[0]:.10g},{place[1]:.10g} is far from all other users, and {causes[0]}")
-        if causes
-        else None
-    )
+    swapped, *negated = (abs(corrections(place) - (low + high) / 2) < extent).all(axis=1)
+    for applies, cause in (
+        (swapped, "its coordinates are probably swapped"),
+        (any(negated), "it has probably lost a sign"),
+        (place[gaps.argmax()] == 0, "its 0 probably stands for a missing value"),
+    ):
+        if applies:
+            return row, f"{shown(place)} is far from all other users, and {cause}"
+    return None
+
+
+def corrections(place: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The place with its coordinates swapped, with the first negated, and with the second negated."""
+    return np.array([place[::-1], place * (-1, 1), place * (1, -1)])
+
+
+def shown(place: NDArray[np.float64]) -> str:
+    return f"{place[0]:.10g},{place[1]:.10g}"
