@@ -15,7 +15,7 @@ INTERRUPTED = 130
 def tell(
     result: dict[str, Any], out: Path, as_json: bool, summary: str | None = None, target: str = ""
 ) -> int:
-    """From result.json's content. A plan brings its own summary."""
+    """Print result.json's content and return the exit status. A relay run needs no `summary`."""
     status, advice = result["status"], result.get("plan", result)
     for warning in advice.get("doubts", ()):
         print(f"envpg: warning: {warning}", file=sys.stderr)
@@ -44,11 +44,8 @@ def _plan_lines(result: dict[str, Any]) -> Iterator[str]:
         verdict = "Some messages never reach a base (raise --steps, or use --method exact). Planned"
     else:
         verdict = f"Cost {result['cost']:.6g} per message"
-        verdict += (
-            f" ({10 * math.log10(result['cost']):.1f} dB)"
-            if site["air_to_ground"] and result["cost"] > 0
-            else ""
-        )
+        if site["air_to_ground"] and result["cost"] > 0:
+            verdict += f" ({10 * math.log10(result['cost']):.1f} dB)"
         verdict = verdict if result["status"] == "solved" else f"NOT A PLAN ({result['status']}). {verdict}"
     yield f"{verdict}, by {result['method']} in {result['seconds']:.1f} s{steps}"
     longest = f"Longest link {plan['longest_link']:.4g} {plan['unit']}".rstrip()

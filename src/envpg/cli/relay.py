@@ -104,7 +104,7 @@ def relay(
     """Place relays and route every user's messages to a base at the least mean cost."""
     from envpg.relay.geojson import read_zones
     from envpg.relay.reading import read_users
-    from envpg.relay.runs import begun, carry_on_plans
+    from envpg.relay.runs import carry_on_plans, open_job
     from envpg.relay.site import Site
 
     first, last = _counts(relays)
@@ -136,7 +136,7 @@ def relay(
         counts = None if last is None else range(first, last + 1)
         inputs = [users, *filter(None, [no_fly])]
         with (
-            begun(site, out, counts, method.value, steps, seed, force, inputs) as job,
+            open_job(site, out, counts, method.value, steps, seed, force, inputs) as job,
             executor_for(workers, scheduler) as executor,
             compiling(),
         ):

@@ -59,8 +59,8 @@ def gaps_to_oracle(runs: list[Run]) -> np.ndarray:
 def as_text(runs: list[Run]) -> str:
     rows = {"reliability": [f"{reliability:.2f}" for reliability in RELIABILITIES]}
     for cell in cells(runs):
-        spread = f" ({cell.lowest:.2f}-{cell.highest:.2f})" if cell.seeds else ""
-        rows.setdefault(cell.method, []).append(f"{cell.median:.2f}{spread}")
+        interval = f" ({cell.lowest:.2f}-{cell.highest:.2f})" if cell.seeds else ""
+        rows.setdefault(cell.method, []).append(f"{cell.median:.2f}{interval}")
     lines = [f"{name:22}{''.join(f'{text:21}' for text in row)}".rstrip() for name, row in rows.items()]
     gaps = gaps_to_oracle(runs)
     note = (

@@ -6,7 +6,7 @@ LIGHT_SPEED = 299_792_458.0  # m/s
 
 
 class Terrain(NamedTuple):
-    """The chance of a line of sight at an elevation of t degrees is 1 / (1 + a exp(-b (t - a)))."""
+    """The probability of a line of sight at an elevation of t degrees is 1 / (1 + a exp(-b (t - a)))."""
 
     a: Any
     b: Any

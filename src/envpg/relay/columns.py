@@ -19,8 +19,8 @@ _OTHER_IDS = "userid", "name"
 _PAIRS = ("lat", "lon"), ("x", "y")
 _LIKE_WEIGHT = re.compile(r"w(ei|ie|e|i)(gh|hg)t|weig|weiht|^w(g?t)?$")
 _ANGLE = re.compile(r"\b(lat|latitude|lon|lng|longitude|deg|degrees)\b|°", re.IGNORECASE)
-# A title such as "Longitude (W)" turns every sign.
-_TURNED = re.compile(r"(°|deg(rees)?)?\s*(s|w|south|west)", re.IGNORECASE)
+# A title such as "Longitude (W)" means that every sign is reversed.
+_SOUTH_OR_WEST = re.compile(r"(°|deg(rees)?)?\s*(s|w|south|west)", re.IGNORECASE)
 
 
 class Columns(NamedTuple):
@@ -38,8 +38,8 @@ class Columns(NamedTuple):
             raise InputError("Name the columns of x and y, or those of latitude and longitude, but not both")
         return self
 
-    def places(self, role: str, titles: list[str]) -> list[int]:
-        """The columns that could hold this."""
+    def indices(self, role: str, titles: list[str]) -> list[int]:
+        """The indices of the columns that could play this role."""
         plain, given = list(map(plain_name, titles)), getattr(self, role)
         if given is not None:
             exact = [index for index, title in enumerate(titles) if title.strip() == given]
@@ -51,25 +51,25 @@ class Columns(NamedTuple):
         )
         return next(filter(None, found), [])
 
-    def place(self, role: str, titles: list[str], line: int | None) -> int | None:
-        places, given = self.places(role, titles), getattr(self, role)
-        if len(places) > 1:
-            first, second = (quote(titles[index]) for index in places[:2])
+    def index_of(self, role: str, titles: list[str], line: int | None) -> int | None:
+        indices, given = self.indices(role, titles), getattr(self, role)
+        if len(indices) > 1:
+            first, second = (quote(titles[index]) for index in indices[:2])
             raise TableError(f"two columns give {role}, {first} and {second}: delete or rename one", line)
-        if not places and given is not None:
+        if not indices and given is not None:
             raise TableError(f"no column {given!r} for the {role}{suggestion(given, titles)}", line)
-        if not places and role == "weight":
+        if not indices and role == "weight":
             for title in (title for title in titles if _LIKE_WEIGHT.search(title.strip().lower())):
                 raise TableError(
                     f"column {quote(title)} looks like weights: name it weight, or delete it", line
                 )
-        return places[0] if places else None
+        return indices[0] if indices else None
 
     def header(self, top: list[str]) -> Header:
         """The first of these lines that names a pair of coordinates."""
         pairs = [pair for pair in _PAIRS if any(getattr(self, role) for role in pair)] or _PAIRS
         for line, separator, titles in possible_headers(top):
-            present = [pair for pair in pairs if all(self.places(role, titles) for role in pair)]
+            present = [pair for pair in pairs if all(self.indices(role, titles) for role in pair)]
             if len(present) > 1:
                 raise TableError(
                     "has both x, y and latitude, longitude: choose with --lat-column and --lon-column, "
@@ -77,14 +77,14 @@ class Columns(NamedTuple):
                     line,
                 )
             if present:
-                places = {role: self.place(role, titles, line) for role in (*present[0], "weight")}
-                numeric = {role: place for role, place in places.items() if place is not None}
+                indices = {role: self.index_of(role, titles, line) for role in (*present[0], "weight")}
+                numeric = {role: index for role, index in indices.items() if index is not None}
                 _check_units({role: titles[numeric[role]] for role in present[0]}, line)
-                return Header(line, separator, titles, numeric, self.place("id", titles, line))
+                return Header(line, separator, titles, numeric, self.index_of("id", titles, line))
         raise self._explain_missing_header(top, pairs)
 
     def planar_unit(self, titles: tuple[str, ...]) -> str | None:
-        """The unit that x and y are titled with; "" if only their being planar is stated, and else None."""
+        """The unit in the titles of x and y; "" if they are known to be planar but have none; else None."""
         if units := [unit.strip().lower() for title in titles[:2] for unit in UNIT.findall(title)]:
             return units[0]
         return "" if self.x or self.y or plain_name(titles[0]) == "easting" else None
@@ -96,7 +96,7 @@ class Columns(NamedTuple):
             )
         for line, _, titles in possible_headers(top):
             for one, other in (order for pair in pairs for order in (pair, pair[::-1])):
-                if self.places(one, titles):
+                if self.indices(one, titles):
                     wanted, text = getattr(self, other) or other, quote(top[line - 1].strip())
                     return TableError(f"no column {wanted} in {text}: name it with --{other}-column", line)
         line, text = next((line, text) for line, text in enumerate(top, 1) if text.strip())
@@ -114,7 +114,7 @@ def _check_units(titles: dict[str, str], line: int) -> None:
     both = " and ".join(map(quote, titles.values()))
     units = {unit.strip().lower() for title in titles.values() for unit in UNIT.findall(title)}
     if "lat" in titles:
-        if any(_TURNED.fullmatch(unit) or unit.startswith("rad") for unit in units):
+        if any(_SOUTH_OR_WEST.fullmatch(unit) or unit.startswith("rad") for unit in units):
             raise TableError(
                 f"columns {both} must hold degrees north and east: convert and rename them", line
             )

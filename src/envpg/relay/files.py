@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterator
+from math import isnan
 from pathlib import Path
 from typing import Any
 
@@ -16,32 +17,23 @@ from envpg.relay.users import could_be_degrees
 from envpg.runs.folder import write_csv
 from envpg.runs.solution import write_solution
 
-# Listed here, so that the format of a run does not change whenever `Site` does.
-SETTINGS = (
-    *("relays", "reliability", "sharpness", "hop_cost", "direct", "exponent", "backhaul_weight"),
-    *("access_range", "backhaul_range", "min_separation", "partial", "air_to_ground"),
-)
-
 
 def write_plan(plan: Plan, folder: Path) -> dict[str, Any]:
     """Write a plan's files into an existing folder, and return result.json's content."""
-    site, relays = plan.site, relay_rows(plan)
+    site, relays = plan.site, _relay_rows(plan)
     write_csv(folder / "relays.csv", relays[0], (row.values() for row in relays))
-    write_csv(
-        folder / "routes.csv",
-        ["from", "to", "length", "hops", "cost", "path"],
-        ((as_text(name), *rest) for name, *rest in _route_rows(plan)),
-    )
+    routes = ((_spreadsheet_text(name), *rest) for name, *rest in _route_rows(plan))
+    write_csv(folder / "routes.csv", ["from", "to", "length", "hops", "cost", "path"], routes)
     if not plan.served.all():
         write_csv(folder / "left_out.csv", ["id", *site.frame.axes, "weight"], _left_out(plan))
-    if plan.solution.status == "solved" and (breaches := read_routes(site, folder).breaches()):
+    if plan.solution.status == "solved" and (breaches := _read_routes(site, folder).breaches()):
         raise SolveError(f"The plan as written breaks a limit: {'; '.join(breaches.values())}")
     _write_geojson(plan, relays, folder / "plan.geojson")
     save_picture(plan, folder / "plan.png")
-    return write_solution(plan.solution, folder, site=_stated(site), plan=_figures(plan, relays))
+    return write_solution(plan.solution, folder, site=_site_record(site), plan=_plan_record(plan, relays))
 
 
-def relay_rows(plan: Plan) -> list[dict[str, Any]]:
+def _relay_rows(plan: Plan) -> list[dict[str, Any]]:
     """A relay's load is the share of all messages whose intended path goes through it."""
     site, weights = plan.site, plan.site.users.weights
     columns = {
@@ -56,8 +48,8 @@ def relay_rows(plan: Plan) -> list[dict[str, Any]]:
     return [{name: column[number] for name, column in columns.items()} for number in range(site.all_relays)]
 
 
-def read_routes(site: Site, folder: Path) -> Routes:
-    """What the files say, which is what will be flown."""
+def _read_routes(site: Site, folder: Path) -> Routes:
+    """The plan as its files state it, so that limits are checked on what the user gets."""
 
     def rows(name: str) -> Iterator[dict[str, str]]:
         with (folder / name).open(newline="", encoding="utf-8") as file:
@@ -72,7 +64,7 @@ def read_routes(site: Site, folder: Path) -> Routes:
     return Routes(site, places, altitudes, targets[-len(relays) :], targets[: -len(relays)])
 
 
-def as_text(name: str) -> str:
+def _spreadsheet_text(name: str) -> str:
     """A user's name, marked so that a spreadsheet does not run it as a formula."""
     is_number = name[1:].replace(".", "", 1).isdecimal() and name[0] == "-"
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) and not is_number else name
@@ -83,31 +75,25 @@ def _route_rows(plan: Plan) -> Iterator[tuple]:
     names = plan.target_names
     paths = [" > ".join(names[target] for target in path) for path in plan.paths]
     hops = [len(path) if path[-1] >= len(plan.relays) else None for path in plan.paths]
-    columns = (
-        (plan.user_targets, plan.relay_targets),
-        (plan.user_lengths, plan.relay_lengths),
-        (plan.user_costs, plan.relay_costs),
-    )
-    senders = [*plan.site.users.ids, *names]
-    for sender, target, length, cost in zip(
-        senders, *(np.concatenate(pair).tolist() for pair in columns), strict=False
-    ):
+    senders = [*plan.site.users.ids, *names[: len(plan.relays)]]
+    targets = np.append(plan.user_targets, plan.relay_targets).tolist()
+    lengths = np.append(plan.user_lengths, plan.relay_lengths).tolist()
+    costs = np.append(plan.user_costs, plan.relay_costs).tolist()
+    for sender, target, length, cost in zip(senders, targets, lengths, costs, strict=True):
         if target == LEFT_OUT:
             yield sender, None, None, None, None, None
         else:
-            yield sender, names[target], length, hops[target], cost if cost == cost else None, paths[target]
+            yield sender, names[target], length, hops[target], None if isnan(cost) else cost, paths[target]
 
 
 def _left_out(plan: Plan) -> Iterator[tuple]:
     users = plan.site.users
-    return (
-        (as_text(users.ids[row]), *users.positions[row].tolist(), users.weights[row])
-        for row in np.flatnonzero(~plan.served)
-    )
+    for row in np.flatnonzero(~plan.served):
+        yield _spreadsheet_text(users.ids[row]), *users.positions[row].tolist(), users.weights[row]
 
 
 def _write_geojson(plan: Plan, relays: list[dict[str, Any]], path: Path) -> None:
-    """A feature to a line, so that memory stays small."""
+    """Streamed, one feature per line, to bound memory."""
     with path.open("w", encoding="utf-8") as file:
         file.write('{"type": "FeatureCollection", "features": [')
         encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False).encode
@@ -118,41 +104,35 @@ def _write_geojson(plan: Plan, relays: list[dict[str, Any]], path: Path) -> None
 
 
 def _features(plan: Plan, relays: list[dict[str, Any]]) -> Iterator[tuple[dict, dict]]:
-    site = plan.site
-    names = plan.target_names
-    geographic = plan.site.users.geographic
+    site, names, geographic = plan.site, plan.target_names, plan.site.users.geographic
 
     def coordinates(places: np.ndarray) -> list[list[float]]:
-        turned = np.column_stack(
-            [np.where(places[:, 1] > 180, places[:, 1] - 360, places[:, 1]), places[:, 0]]
-        )
-        return (turned if geographic else places).tolist()
+        if geographic:  # GeoJSON puts the longitude first, from -180 to 180.
+            latitudes, longitudes = places.T
+            places = np.column_stack([np.where(longitudes > 180, longitudes - 360, longitudes), latitudes])
+        return places.tolist()
 
     places = coordinates(plan.places)
-    for number, place in enumerate(places):
-        row = relays[number] if number < len(relays) else {"id": names[number]}
-        details = {
-            ("name" if key == "id" else key): value
-            for key, value in row.items()
-            if key not in site.frame.axes
-        }
-        yield (
-            {"type": "Point", "coordinates": place},
-            {"kind": "relay" if number < len(relays) else "base", **details},
-        )
-    for name, place, target, length in zip(
-        names, places, plan.relay_targets, plan.relay_lengths.tolist(), strict=False
+    for name, place, row in zip(names, places, relays, strict=False):
+        details = {key: value for key, value in row.items() if key not in ("id", *site.frame.axes)}
+        yield _point(place), {"kind": "relay", "name": name, **details}
+    for name, place in zip(names[len(relays) :], places[len(relays) :], strict=True):
+        yield _point(place), {"kind": "base", "name": name}
+    for relay, (target, length) in enumerate(
+        zip(plan.relay_targets, plan.relay_lengths.tolist(), strict=True)
     ):
-        yield (
-            _line(place, places[target], geographic),
-            {"kind": "link", "name": name, "to": names[target], "length": length},
-        )
+        link = {"kind": "link", "name": names[relay], "to": names[target], "length": length}
+        yield _line(places[relay], places[target], geographic), link
     users = zip(
         coordinates(site.users.positions), site.users.weights.tolist(), _route_rows(plan), strict=False
     )
     for place, weight, (name, target, length, hops, cost, _) in users:
         details = {"name": name, "weight": weight, "to": target, "length": length, "hops": hops, "cost": cost}
-        yield {"type": "Point", "coordinates": place}, {"kind": "user", **details}
+        yield _point(place), {"kind": "user", **details}
+
+
+def _point(place: list[float]) -> dict[str, Any]:
+    return {"type": "Point", "coordinates": place}
 
 
 def _line(start: list[float], end: list[float], geographic: bool) -> dict[str, Any]:
@@ -164,16 +144,20 @@ def _line(start: list[float], end: list[float], geographic: bool) -> dict[str, A
     return {"type": "MultiLineString", "coordinates": [[start, [side, latitude]], [[-side, latitude], end]]}
 
 
-def _stated(site: Site) -> dict[str, Any]:
-    air = ("ceiling", "frequency", "metres") if site.air_to_ground else ()
-    return {
+def _site_record(site: Site) -> dict[str, Any]:
+    """The "site" of result.json: a summary of the users and places, and every setting that applies."""
+    summary = {
         "users": len(site.users.ids),
         "equal_weights": not np.ptp(site.users.weights),
         "axes": list(site.frame.axes),
         "bases": site.bases.tolist(),
         "fixed": site.fixed_relays.tolist(),
         "no_fly": site.no_fly is not None,
-        **{name: getattr(site, name) for name in (*SETTINGS, *air)},
+    }
+    air = ("air_to_ground", "ceiling", "frequency", "metres")
+    general = [name for name in site.settings if name not in (*summary, *air, "base", "unit_metres")]
+    return summary | {
+        name: getattr(site, name) for name in (*general, *(air if site.air_to_ground else air[:1]))
     }
 
 
@@ -191,7 +175,7 @@ def _assumptions(site: Site) -> Iterator[str]:
         yield "All users count equally: --weight-column can name their weights"
 
 
-def _figures(plan: Plan, relays: list[dict[str, Any]]) -> dict[str, Any]:
+def _plan_record(plan: Plan, relays: list[dict[str, Any]]) -> dict[str, Any]:
     weights = plan.site.users.weights
     return {
         "k_means_cost": plan.k_means_cost,

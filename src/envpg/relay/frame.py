@@ -1,4 +1,4 @@
-"""The plane in which a site is planned, and the way to it from the site's own coordinates."""
+"""The plane in which a site is planned, and the map to it from the site's own coordinates."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -20,7 +20,7 @@ LONGEST_EDGE = 0.01
 
 @dataclass(frozen=True)
 class Flat:
-    """Planar coordinates, measured from their middle so that far-off ones survive float32."""
+    """Planar coordinates, centred so that large offsets lose no precision in float32."""
 
     centre: np.ndarray
     axes = "x", "y"
@@ -35,11 +35,11 @@ class Flat:
     def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.linalg.norm(first - second, axis=-1)
 
-    def stretch(self, radius: float) -> float:
-        """The most by which a length in the plane can pass the true one, this far from the centre."""
+    def max_distortion(self, radius: float) -> float:
+        """The largest ratio of a projected length to the true one, within `radius` of the centre."""
         return 1.0
 
-    def shapes_in_plane(self, shapes: Any, reach: float) -> Any:
+    def shapes_in_plane(self, shapes: Any, radius: float) -> Any:
         import shapely
 
         return shapely.transform(valid_union(polygons_of(shapes)), self.to_plane)
@@ -55,7 +55,7 @@ class Globe:
 
     @staticmethod
     def around(positions: np.ndarray) -> "Globe":
-        """Vectors know neither the 180th meridian nor the poles. The middle is that of a near-least cap."""
+        """Centred on an approximate smallest enclosing cap, found with unit vectors, which do not wrap."""
         vectors = directions(positions)
         middle = vectors.mean(axis=0)
         rim = vectors[np.argsort(vectors @ middle, kind="stable")[:: max(1, len(vectors) // 2_000)]]
@@ -85,29 +85,23 @@ class Globe:
         columns = (end[..., axis].ravel().tolist() for end in (first, second) for axis in (1, 0))
         return np.reshape(pyproj.Geod(ellps="WGS84").inv(*columns)[2], first.shape[:-1]) / 1000
 
-    def stretch(self, radius: float) -> float:
+    def max_distortion(self, radius: float) -> float:
         return 1 + 1.05 * (radius / EARTH_RADIUS) ** 2 / 6
 
-    def shapes_in_plane(self, shapes: Any, reach: float) -> Any:
-        """Polygons in longitude and latitude, as far as they lie within `reach` of the centre."""
+    def shapes_in_plane(self, shapes: Any, radius: float) -> Any:
+        """Polygons in longitude and latitude, as far as they lie within `radius` of the centre."""
         import shapely
 
         latitude, longitude = self.centre
-        north = np.degrees(1.1 * reach / EARTH_RADIUS)
-        east = (
-            180
-            if abs(latitude) + north >= 90
-            else min(180, north / np.cos(np.radians(abs(latitude) + north)))
-        )
+        north = np.degrees(1.1 * radius / EARTH_RADIUS)
+        poleward = abs(latitude) + north
+        east = 180 if poleward >= 90 else min(180, north / np.cos(np.radians(poleward)))
         window = shapely.box(
             longitude - east, max(-90, latitude - north), longitude + east, min(90, latitude + north)
         )
-        near = shapely.segmentize(
-            shapely.intersection(repeated_around(shapes, self.centre), window), LONGEST_EDGE
-        )
-        return valid_union(
-            polygons_of(shapely.transform(near, lambda points: self.to_plane(points[:, ::-1])))
-        )
+        near = shapely.segmentize(repeated_around(shapes, self.centre) & window, LONGEST_EDGE)
+        projected = shapely.transform(near, lambda points: self.to_plane(points[:, ::-1]))
+        return valid_union(polygons_of(projected))
 
 
 Frame = Flat | Globe
@@ -129,5 +123,5 @@ def arcs(positions: ArrayLike, other: ArrayLike) -> np.ndarray:
 
 def _columnwise(function: Any, pairs: np.ndarray) -> np.ndarray:
     rows = pairs.reshape(-1, 2)
-    rows = np.vstack([rows, rows[:1]])  # pyproj takes an array of one number for that number.
+    rows = np.vstack([rows, rows[:1]])  # pyproj would treat an array of length 1 as a scalar.
     return np.column_stack(function(rows[:, 0], rows[:, 1]))[: pairs.size // 2].reshape(pairs.shape)

@@ -36,12 +36,11 @@ def read_points(file: TextIO, columns: Columns) -> Sheet:
         feature["properties"] if isinstance(feature.get("properties"), dict) else {} for feature in features
     ]
     titles = list(dict.fromkeys(title for entries in properties for title in entries))
-    weight, label = (columns.place(role, titles, None) for role in ("weight", "id"))
+    weight, label = (columns.index_of(role, titles, None) for role in ("weight", "id"))
     if weight is not None:
+        cells = [_text(entries.get(titles[weight])) for entries in properties]
         try:
-            found |= parse_numbers(
-                {"weight": [_text(entries.get(titles[weight])) for entries in properties]}, numbers, ","
-            )
+            found |= parse_numbers({"weight": cells}, numbers, ",")
         except TableError as error:
             raise TableError(f"feature {error.line}: {error}") from None
     labels = (
@@ -73,7 +72,7 @@ def read_zones(path: str | Path, geographic: bool) -> Any:
 
 
 def _polygons(number: int, feature: dict[str, Any]) -> list[Any]:
-    """A feature without a geometry is nowhere, as RFC 7946 allows."""
+    """A feature's polygons. RFC 7946 allows a null geometry, which has none."""
     import shapely
 
     if feature.get("geometry", {}) is None:
@@ -127,7 +126,7 @@ class _ReferenceSystem:
         if document.get("crs"):
             import pyproj
 
-            with _fitting_crs():
+            with _crs_errors():
                 name = document["crs"]["properties"]["name"]
                 self.transformer = pyproj.Transformer.from_crs(name, "OGC:CRS84", always_xy=True)
 
@@ -135,12 +134,12 @@ class _ReferenceSystem:
         """Rows of longitude and latitude."""
         if self.transformer is None:
             return points.astype(float)
-        with _fitting_crs():
+        with _crs_errors():
             return np.column_stack(self.transformer.transform(*points.T.tolist(), errcheck=True))
 
 
 @contextmanager
-def _fitting_crs() -> Iterator[None]:
+def _crs_errors() -> Iterator[None]:
     import pyproj
 
     try:

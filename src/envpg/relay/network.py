@@ -17,16 +17,16 @@ from envpg import Design, Model, Simulator, Step, draw
 from envpg.relay.radio import Radio, power, squared_distances
 
 
-class Reach(NamedTuple):
-    """Ranges, which bind intended hops and not slips.
+class RangeLimits(NamedTuple):
+    """Range limits, which apply to intended hops and not to slips (failed hops that land elsewhere).
 
-    A mask would make the cost jump where no gradient can see it. So the search pays a `price` for each
-    range's worth of excess length, and only the final routing is `strict`, at a design that is held still.
+    An action mask would make the cost discontinuous in the design. So the search pays `penalty` times the
+    relative violation, and only the final routing, at a fixed design, is `strict` and masks actions.
     """
 
     ranges: Any  # of access and of backhaul or, if strict, of each state
-    price: Any
-    giving_up: Any  # the most that a user pays, where users may be left out; else infinite
+    penalty: Any
+    max_user_cost: Any  # the most that a user pays, where users may be left out; else infinite
     strict: bool = False
 
 
@@ -38,10 +38,10 @@ class RelayNetwork(Model):
     bases: int
     direct: bool
     radio: Radio
-    metres: np.ndarray  # in a unit of length
+    metres: np.ndarray  # per unit of length
     reliability: np.ndarray | None  # None where every hop succeeds, which saves most of the work
     sharpness: np.ndarray
-    reach: Reach | None
+    limits: RangeLimits | None
 
     @property
     def states(self) -> int:
@@ -56,9 +56,9 @@ class RelayNetwork(Model):
         if self.reliability is not None:
             slipping = slip_means(-self.sharpness * squared, values, self.may_aim(states[:, None]).T)
             values = self.reliability * values + (1 - self.reliability) * slipping
-        if self.reach is not None and not self.reach.strict:
-            values += self.fines(squared, states)
-            values = jnp.where(states < len(targets), values, jnp.minimum(values, self.reach.giving_up))
+        if self.limits is not None and not self.limits.strict:
+            values += self.penalties(squared, states)
+            values = jnp.where(states < len(targets), values, jnp.minimum(values, self.limits.max_user_cost))
         return values.T
 
     def start(self, design: Design) -> Array:
@@ -67,7 +67,7 @@ class RelayNetwork(Model):
     def valid(self, design: Design) -> Array:
         states = jnp.arange(self.states)
         allowed = self.may_aim(states[:, None])
-        if self.reach is None or not self.reach.strict:
+        if self.limits is None or not self.limits.strict:
             return allowed
         targets = self.targets(design)
         squared = squared_distances(targets, jnp.concatenate([targets, self.users]))
@@ -86,7 +86,7 @@ class RelayNetwork(Model):
         return ""
 
     def first_policy(self) -> Array | None:
-        if self.reach is not None and self.reach.strict:
+        if self.limits is not None and self.limits.strict:
             return None
         return jnp.where(jnp.arange(self.states) < self.relays, self.relays, 0)
 
@@ -108,14 +108,14 @@ class RelayNetwork(Model):
             targets, senders, jnp.arange(len(targets)) < self.relays, states < self.relays
         )
 
-    def fines(self, squared: Array, states: Array) -> Array:
-        assert self.reach is not None
-        return self.reach.price * (power(squared, 0.5) / self._ranges(states) - 1).clip(0)
+    def penalties(self, squared: Array, states: Array) -> Array:
+        assert self.limits is not None
+        return self.limits.penalty * (power(squared, 0.5) / self._ranges(states) - 1).clip(0)
 
     def _ranges(self, states: Array) -> Array:
-        assert self.reach is not None
-        ranges = jnp.asarray(self.reach.ranges)
-        return ranges[states] if self.reach.strict else jnp.where(states < self.relays, ranges[1], ranges[0])
+        assert self.limits is not None
+        ranges = jnp.asarray(self.limits.ranges)
+        return ranges[states] if self.limits.strict else jnp.where(states < self.relays, ranges[1], ranges[0])
 
 
 class RelaySimulator(eqx.Module, Simulator):
@@ -144,8 +144,8 @@ class RelaySimulator(eqx.Module, Simulator):
             slip = draw(slip_key, jax.nn.softmax(-network.sharpness * squared, where=others))
             landed = jnp.where(slips, slip, action)
         cost = network.hop_costs(targets, sender, state[None])[landed, 0]
-        if network.reach is not None:
-            cost += network.fines(squared[action], state)
+        if network.limits is not None:
+            cost += network.penalties(squared[action], state)
         return Step(landed, cost, network.is_base(landed))
 
     def valid_actions(self, observation: Array, design: Design) -> Array:
@@ -168,7 +168,7 @@ def slip_means(logits: Array, outcomes: Array, valid: Array) -> Array:
     """For each aim, the mean outcome over the other valid targets under equation (24): [target, sender].
 
     Taking each aim's own term out of its sender's total keeps the work linear in the targets. The
-    nearest target can hold all of that total to within rounding, so its mean is taken afresh.
+    nearest target can hold nearly all of that total, so its mean is recomputed to avoid cancellation.
     """
     nearest = jnp.arange(len(logits))[:, None] == jnp.argmax(jnp.where(valid, logits, -jnp.inf), axis=0)
     weights = jax.nn.softmax(logits, axis=0, where=valid)

@@ -24,14 +24,12 @@ PALETTE = np.array(
         *colormaps["tab20b"]([1, 5, 13]),
     ]
 )
-ZONE_STYLE: dict[str, Any] = {
-    "facecolor": "#00000012",
-    "edgecolor": "#777777",
-    "hatch": "////",
-    "linewidth": 0.6,
-}
+Style = dict[str, Any]
+ZONE_STYLE: Style = {"facecolor": "#00000012", "edgecolor": "#777777", "hatch": "////", "linewidth": 0.6}
+RANGE_STYLE: Style = {"fill": False, "linestyle": "--", "linewidth": 0.9, "in_layout": False}
+RELAY_STYLE: Style = {"c": "white", "linewidths": 2.5, "zorder": 4}
 # More users than this look no different, and take longer to draw.
-MOST_DRAWN, MOST_LINKED = 100_000, 120
+MAX_DRAWN, MAX_LINKED = 100_000, 120
 
 
 def save_picture(plan: Plan, path: Path) -> None:
@@ -41,15 +39,11 @@ def save_picture(plan: Plan, path: Path) -> None:
     axes = figure.subplots()
     draw_plan(axes, plan)
     counts = f"relays: {site.all_relays}, users: {len(site.users.ids):,}"
-    verdict = (
-        f"Cost {plan.cost:.6g} per message"
-        if plan.solution.status == "solved"
-        else plan.solution.status.capitalize()
-    )
-    labels = "xy"
+    status, centre = plan.solution.status, site.frame.centre
+    verdict = f"Cost {plan.cost:.6g} per message" if status == "solved" else status.capitalize()
+    axes.set(title=f"{verdict} ({counts})", xlabel="x", ylabel="y")
     if site.users.geographic:
-        labels = f"km east of {site.frame.centre[0]:.3f}, {site.frame.centre[1]:.3f}", "km north"  # type: ignore[assignment]
-    axes.set(title=f"{verdict} ({counts})", xlabel=labels[0], ylabel=labels[1])
+        axes.set(xlabel=f"km east of {centre[0]:.3f}, {centre[1]:.3f}", ylabel="km north")
     figure.legend(handles=legend_entries(plan), loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(path, dpi=160)
 
@@ -70,28 +64,11 @@ def draw_plan(axes: Axes, plan: Plan) -> None:
         axes.text(*place, str(number + 1), ha="center", va="center_baseline", size=8, weight="bold", zorder=5)  # type: ignore[call-arg]
         if site.access_range is not None:
             radius = np.sqrt(max(0, site.access_range**2 - (plan.altitudes[number] / site.metres) ** 2))
-            axes.add_artist(
-                Circle(
-                    tuple(place),
-                    radius,
-                    fill=False,
-                    color=colours[number],
-                    linestyle="--",
-                    linewidth=0.9,
-                    in_layout=False,
-                )
-            )
-    for rows, marker in ((np.s_[: site.relays], "o"), (np.s_[site.relays : count], "D")):
+            axes.add_artist(Circle(tuple(place), radius, color=colours[number], **RANGE_STYLE))
+    for rows, marker, size in ((np.s_[: site.relays], "o", 190), (np.s_[site.relays : count], "D", 140)):
         if len(targets[rows]):
-            axes.scatter(
-                *targets[rows].T,
-                s=190 - 50 * (marker == "D"),
-                marker=marker,
-                c="white",
-                edgecolors=colours[rows].tolist(),
-                linewidths=2.5,
-                zorder=4,
-            )  # type: ignore[misc]
+            edges = colours[rows].tolist()
+            axes.scatter(*targets[rows].T, s=size, marker=marker, edgecolors=edges, **RELAY_STYLE)  # type: ignore[misc]
     axes.scatter(*targets[count:].T, s=150, marker="s", c=INK, zorder=3)  # type: ignore[misc]
     for number, place in enumerate(targets[count:] if len(site.bases) > 1 else [], start=1):
         axes.text(*place, str(number), ha="center", va="center_baseline", size=8, color="white", zorder=3.5)  # type: ignore[call-arg]
@@ -123,23 +100,11 @@ def save_curve(rows: list[dict[str, Any]], path: Path) -> None:
     axes, counts = figure.subplots(), [row["relays"] for row in rows]
     costs = [row["cost"] if row["status"] == "solved" else np.nan for row in rows]
     axes.plot(counts, costs, "o-", label="plan")
-    axes.plot(
-        counts,
-        [row["k_means_cost"] for row in rows],
-        "s--",
-        color="#888888",
-        ms=4,
-        label="k-means, without limits",
-    )
+    baseline = [row["k_means_cost"] for row in rows]
+    axes.plot(counts, baseline, "s--", color="#888888", ms=4, label="k-means, without limits")
     if missing := [count for count, cost in zip(counts, costs, strict=True) if np.isnan(cost)]:
-        axes.plot(
-            missing,
-            np.full(len(missing), 0.04),
-            "x",
-            color=ALARM,
-            transform=axes.get_xaxis_transform(),
-            label="no plan found",
-        )
+        heights, along_x = np.full(len(missing), 0.04), axes.get_xaxis_transform()
+        axes.plot(missing, heights, "x", color=ALARM, transform=along_x, label="no plan found")
     axes.set(xlabel="new relays", ylabel="cost per message", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
@@ -152,7 +117,7 @@ def _unreached(plan: Plan) -> np.ndarray:
 
 
 def _colours(relays: np.ndarray) -> np.ndarray:
-    """Where colours must repeat, each relay takes the one whose other holders are farthest off."""
+    """Where colours must repeat, each relay takes the one whose nearest other use is farthest away."""
     chosen = np.arange(len(relays)) % len(PALETTE)
     for number in range(len(PALETTE), len(relays)):
         nearest = np.full(len(PALETTE), np.inf)
@@ -163,29 +128,19 @@ def _colours(relays: np.ndarray) -> np.ndarray:
 
 def _draw_users(axes: Axes, plan: Plan, users: np.ndarray, targets: np.ndarray, colours: np.ndarray) -> None:
     weights = plan.site.users.weights
-    drawn = np.arange(0, len(users), -(-len(users) // MOST_DRAWN))
+    drawn = np.arange(0, len(users), -(-len(users) // MAX_DRAWN))
     areas = min(20, 20 * (500 / len(drawn)) ** 0.5) * (weights / weights.mean()).clip(0.4, 8)
     unreached = _unreached(plan)
     drawn = drawn[~unreached[drawn]]
     axes.scatter(
         *users[drawn].T, s=areas[drawn], c=colours[plan.user_targets[drawn]], alpha=0.7, linewidths=0
     )  # type: ignore[misc]
-    axes.scatter(
-        *users[unreached][:MOST_DRAWN].T,
-        s=30 if unreached.sum() < 500 else 2,
-        marker="x",
-        c=ALARM,
-        linewidths=1.2,
-    )  # type: ignore[misc]
-    for user in drawn if len(users) <= MOST_LINKED else ():
+    size = 30 if unreached.sum() < 500 else 2
+    axes.scatter(*users[unreached][:MAX_DRAWN].T, s=size, marker="x", c=ALARM, linewidths=1.2)  # type: ignore[misc]
+    for user in drawn if len(users) <= MAX_LINKED else ():
         target = plan.user_targets[user]
-        axes.plot(
-            *np.transpose([users[user], targets[target]]),
-            color=colours[target],
-            alpha=0.35,
-            linewidth=0.7,
-            zorder=1,
-        )
+        x, y = np.transpose([users[user], targets[target]])
+        axes.plot(x, y, color=colours[target], alpha=0.35, linewidth=0.7, zorder=1)
 
 
 def _draw_zones(axes: Axes, site: Site, shift: Any) -> None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from envpg import Solution
 
 LEFT_OUT = -1
-NAMED = 5  # in a message
+MAX_NAMES = 5  # names in one message
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Routes:
 
     @property
     def places(self) -> np.ndarray:
-        """Of all targets."""
+        """The positions of all targets."""
         return np.vstack([self.relays, self.site.bases])
 
     @property
@@ -42,7 +42,7 @@ class Routes:
 
     @cached_property
     def user_lengths(self) -> np.ndarray:
-        """Of each user's first hop: geodesic where the site is geographic, and NaN if it is left out."""
+        """The length of each user's first hop: geodesic on a geographic site, NaN if it is left out."""
         lengths = self._lengths(self.site.users.positions, 0.0, self.user_targets)
         return np.where(self.served, lengths, np.nan)
 
@@ -52,7 +52,7 @@ class Routes:
 
     @cached_property
     def paths(self) -> list[list[int]]:
-        """From each target, the intended hops as far as a base, or up to where they would circle."""
+        """From each target, the intended hops as far as a base, or up to where they would loop."""
         paths = [[target] for target in range(len(self.places))]
         for path in paths:
             while path[-1] < len(self.relays) and (onward := int(self.relay_targets[path[-1]])) not in path:
@@ -68,7 +68,7 @@ class Routes:
         return totals
 
     def breaches(self) -> dict[str, str]:
-        """Each limit that is not met, and by whom. It shares nothing with the search."""
+        """Each limit that is not met, and by whom. This check is independent of the search's code."""
         site, names, found = self.site, self.target_names, {}
         new, unit = self.relays[: site.relays], f" {site.frame.unit}".rstrip()
         for limit, lengths, senders in (
@@ -78,34 +78,29 @@ class Routes:
             if (most := getattr(site, limit)) is not None and len(beyond := np.flatnonzero(lengths > most)):
                 worst = beyond[np.argsort(-lengths[beyond], kind="stable")]
                 found[limit] = (
-                    f"{listed([senders[row] for row in worst])} out of reach at {most:g}{unit}: "
+                    f"{_listed([senders[row] for row in worst])} out of reach at {most:g}{unit}: "
                     f"--{limit.replace('_', '-')} {_rounded_up(lengths[worst[0]]):g} would do"
                 )
         if site.min_separation is not None:
-            gaps = np.where(
-                np.triu(np.ones((len(new), len(self.relays))), 1),
-                site.frame.distances(new[:, None], self.relays),
-                np.inf,
-            )
+            gaps = site.frame.distances(new[:, None], self.relays)
+            gaps[np.tri(*gaps.shape, dtype=np.bool)] = np.inf  # Each pair counts once.
             if len(close := np.argwhere(gaps < site.min_separation)):
                 pairs = [f"{names[one]} and {names[other]}" for one, other in close]
+                least = f"the least gap is {gaps.min():.3g}{unit}"
                 found["min_separation"] = (
-                    f"{listed(pairs)} closer than {site.min_separation:g}{unit}: the least "
-                    f"gap is {gaps.min():.3g}{unit}"
+                    f"{_listed(pairs)} closer than {site.min_separation:g}{unit}: {least}"
                 )
         if site.no_fly is not None and len(inside := np.flatnonzero(self._in_zones(new))):
-            found["no_fly"] = (
-                f"{listed([names[row] for row in inside])} in a no-fly zone, with no free place found"
-            )
+            culprits = _listed([names[row] for row in inside])
+            found["no_fly"] = f"{culprits} in a no-fly zone, with no free place found"
         return found
 
     def _in_zones(self, places: np.ndarray) -> np.ndarray:
         import shapely
 
         if self.site.users.geographic:
-            return shapely.intersects_xy(
-                repeated_around(self.site.no_fly, self.site.frame.centre), places[:, 1], places[:, 0]
-            )
+            zones = repeated_around(self.site.no_fly, self.site.frame.centre)
+            return shapely.intersects_xy(zones, places[:, 1], places[:, 0])
         zones = shapely.make_valid(np.array(polygons_of(self.site.no_fly), object), method="structure")
         return shapely.intersects_xy(zones[:, None], *places.T).any(axis=0)
 
@@ -119,7 +114,7 @@ class Plan(Routes):
     solution: "Solution"  # in the site's own coordinates
     relay_costs: np.ndarray  # of delivering a message from each sender
     user_costs: np.ndarray
-    k_means_cost: float  # of weighted k-means with the best routes, which knows no limits
+    k_means_cost: float  # of weighted k-means with the best routes, which ignores the limits
 
     @property
     def cost(self) -> float:
@@ -128,7 +123,7 @@ class Plan(Routes):
 
     @property
     def saving(self) -> float:
-        """As a share of the cost of k-means."""
+        """The saving against k-means, as a share of its cost."""
         return 1 - self.cost / self.k_means_cost if self.k_means_cost > 0 else 0.0
 
     @property
@@ -136,14 +131,14 @@ class Plan(Routes):
         return float(np.nanmax(np.append(self.user_lengths, self.relay_lengths)))
 
 
-def listed(names: list[str]) -> str:
+def _listed(names: list[str]) -> str:
     """Some names as the subject of a sentence, with its verb."""
-    shown = [name if name.isprintable() else repr(name) for name in names[:NAMED]]
-    more = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
+    shown = [name if name.isprintable() else repr(name) for name in names[:MAX_NAMES]]
+    more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
     return f"{', '.join(shown)}{more} {'is' if len(names) == 1 and ' and relay' not in names[0] else 'are'}"
 
 
 def _rounded_up(length: float) -> float:
-    """To three digits, and far enough that the next search has room."""
+    """Up to three significant digits, with 0.2% of slack so that a search at this range is feasible."""
     step = 10 ** (np.floor(np.log10(length)) - 2)
     return float(np.ceil(1.002 * length / step) * step)

@@ -9,19 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from envpg import Design, Exact, History, InputError, Problem, Solution, solve
-from envpg.relay.clusters import Crowd
+from envpg.relay.clusters import Demand
 from envpg.relay.plan import Plan
-from envpg.relay.problem import EASING, Field
+from envpg.relay.problem import EASING, Builder
 from envpg.relay.routing import best_routes, finished_plan
 from envpg.relay.site import Site
 
-# The summary has this many points for each relay, and at least the second figure.
-SUMMARY, LEAST_SUMMARY = 30, 700
-# The price of excess length while searching, and as it then rises, in typical costs for a range's worth.
-FIRMNESS = 4.0, 100.0, 10_000.0
-# Moves for each relay. Slips leave cliffs whose edges take many more to find, and so does partial coverage.
+SUMMARY_PER_RELAY, MIN_SUMMARY = 30, 700  # points in the weighted summary of the users
+# The penalty on range violations during the search and in the two stages after it, in typical costs.
+PENALTIES = 4.0, 100.0, 10_000.0
+# Search moves per relay. Slips and partial coverage make the cost nearly discontinuous, which takes more.
 MOVES, MOVES_WITH_SLIPS = 48, 384
-# The most that moves times links may come to, on the summary and then on all users.
+# Caps on moves times links, on the summary and then on all users.
 SEARCH_WORK, POLISH_WORK = 25_000_000, 3_000_000
 LOCAL = Exact(starts=1, moves=0)
 
@@ -29,32 +28,32 @@ LOCAL = Exact(starts=1, moves=0)
 def plan_relays(site: Site, method: Any = None, *, start: ArrayLike | None = None, **options: Any) -> Plan:
     """Place the relays and route every message. `method` and `options` are those of `envpg.solve`."""
     began = time.perf_counter()
-    field = Field(site)
+    builder = Builder(site)
     rng = np.random.default_rng(0)
-    summary = field.crowd.summary(max(SUMMARY * site.relays, LEAST_SUMMARY), rng)
-    k_means = {"relays": field.crowd.k_means(site.relays, summary, rng)} if site.relays else {}
+    summary = builder.demand.summary(max(SUMMARY_PER_RELAY * site.relays, MIN_SUMMARY), rng)
+    k_means = {"relays": builder.demand.k_means(site.relays, summary, rng)} if site.relays else {}
     if k_means and site.air_to_ground:
         k_means["altitudes"] = np.full(site.relays, float(site.ceiling))
-    given = {} if start is None else {"relays": site.frame.to_plane(start)}
+    given = builder.start_design(start)
 
-    stages = _Stages(field, options)
+    stages = _Stages(builder, options)
     if method in (None, "exact") or isinstance(method, Exact):
-        first = k_means and k_means | {"relays": field.allowed(k_means["relays"])}
+        first = k_means and k_means | {"relays": builder.allowed(k_means["relays"])}
         stages.search(summary, first | given, method if isinstance(method, Exact) else None)
     elif site.partial:
         raise InputError("Leaving users out needs the exact method")
     else:
-        stages.solve(field.placing(field.crowd, site.points, FIRMNESS[0], given), method)
+        stages.solve(builder.placement(builder.demand, site.points, PENALTIES[0], given), method)
 
-    rival = best_routes(field, k_means, limited=False).cost
-    return finished_plan(field, stages.joined(time.perf_counter() - began), rival)
+    k_means_cost = best_routes(builder, k_means, limited=False).cost
+    return finished_plan(builder, stages.joined(time.perf_counter() - began), k_means_cost)
 
 
 class _Stages:
     """The solves that a plan takes, each from the design of the one before."""
 
-    def __init__(self, field: Field, options: dict[str, Any]) -> None:
-        self.field, self.options, self.solutions = field, options, list[Solution]()
+    def __init__(self, builder: Builder, options: dict[str, Any]) -> None:
+        self.builder, self.options, self.solutions = builder, options, list[Solution]()
 
     @property
     def design(self) -> Design:
@@ -65,7 +64,7 @@ class _Stages:
         return bool(self.solutions) and self.solutions[-1].status == "interrupted"
 
     def solve(self, problem: Problem, method: Any) -> bool:
-        """Whether it met its constraints."""
+        """Run one stage, unless interrupted, and return whether it met its constraints."""
         if not self.stopped:
             options = dict(self.options)
             if options.get("checkpoints"):
@@ -73,31 +72,35 @@ class _Stages:
             self.solutions.append(solve(problem, method, **options))
         return self.solutions[-1].status == "solved"
 
-    def search(self, summary: Crowd, start: Design, settings: Exact | None) -> None:
-        field, site = self.field, self.field.site
-        everyone = field.crowd
-        outline = everyone.outline(len(summary.points)) if site.access_range else summary.points
-        thorough = settings or self._effort(len(summary.points), SEARCH_WORK)
-        met = self.solve(field.placing(summary, outline, FIRMNESS[0], start), thorough)
-        if met and site.partial:  # At the first price, nearly reaching a user counts for nearly as much.
-            met = self.solve(field.placing(summary, outline, FIRMNESS[1], self.design), thorough)
+    def search(self, summary: Demand, start: Design, settings: Exact | None) -> None:
+        builder, site = self.builder, self.builder.site
+        everyone = builder.demand
+        covered = everyone.farthest_points(len(summary.points)) if site.access_range else summary.points
+        thorough = settings or self._search_settings(len(summary.points), SEARCH_WORK)
+        met = self.solve(builder.placement(summary, covered, PENALTIES[0], start), thorough)
+        if met and site.partial:  # Under the first penalty, a user just out of range is almost free.
+            met = self.solve(builder.placement(summary, covered, PENALTIES[1], self.design), thorough)
         if met and len(summary.points) < len(everyone.points):
-            brief = LOCAL if settings else replace(self._effort(len(everyone.points), POLISH_WORK), starts=1)
-            met = self.solve(field.placing(everyone, site.points, FIRMNESS[0], self.design), brief)
+            brief = (
+                LOCAL
+                if settings
+                else replace(self._search_settings(len(everyone.points), POLISH_WORK), starts=1)
+            )
+            met = self.solve(builder.placement(everyone, site.points, PENALTIES[0], self.design), brief)
         if not met and site.has_ranges and site.relays:
-            # Seeking the shortest ranges that would do is also the surest way to a plan within those given.
-            self.solve(field.placing(summary, outline, 0, self.design, elastic=True), thorough)
-            self.solve(field.placing(summary, site.points, 0, self.design, elastic=True), LOCAL)
+            # Phase I: minimise a factor on the ranges. A factor of 1 gives a feasible design.
+            self.solve(builder.placement(summary, covered, 0, self.design, elastic=True), thorough)
+            self.solve(builder.placement(summary, site.points, 0, self.design, elastic=True), LOCAL)
             met = self.design.get(EASING, 1) < 1 + 1e-6
         if met and site.has_ranges:
-            for firmness in FIRMNESS[1:]:
-                if not self.solve(field.placing(everyone, site.points, firmness, self.design), LOCAL):
+            for penalty in PENALTIES[1:]:
+                if not self.solve(builder.placement(everyone, site.points, penalty, self.design), LOCAL):
                     if not self.stopped:
                         self.solutions.pop()  # The stage before it met the limits.
                     break
 
     def joined(self, seconds: float) -> Solution:
-        """The last stage, with the history of all but the elastic ones, whose cost is another."""
+        """The last stage, with the history of all but the elastic ones, whose objective differs."""
         last = self.solutions[-1]
         history = History.joined([each.history for each in self.solutions if EASING not in each.design])
         design, gradient = (
@@ -105,11 +108,9 @@ class _Stages:
         )
         return replace(last, design=design, gradient=gradient, history=history, seconds=seconds)
 
-    def _effort(self, users: int, work: int) -> Exact:
-        site = self.field.site
+    def _search_settings(self, users: int, work: int) -> Exact:
+        site = self.builder.site
         wanted = (MOVES if site.reliability == 1 and not site.partial else MOVES_WITH_SLIPS) * site.relays
-        links = (
-            (users + site.all_relays**2) * (site.all_relays + len(site.bases)) * (3 if site.has_limits else 1)
-        )
-        moves = min(wanted, work // links)
+        links = (users + site.all_relays**2) * (site.all_relays + len(site.bases))
+        moves = min(wanted, work // (links * (3 if site.has_limits else 1)))
         return Exact(starts=int(np.clip(moves // 8, 2, 32)), moves=moves)

@@ -9,10 +9,10 @@ import numpy as np
 NEAR = 30
 # A ring that jumps across the map once goes round a pole, if it keeps beyond this latitude.
 POLAR = 45
-# An edge from another reference system is cut until it strays from its true course by less than this many
-# degrees of arc, which is a centimetre. Relays keep ten times as far from a zone.
-STRAYING = 9e-8
-MOST_HALVINGS = 32
+# An edge from another reference system is bisected until it deviates from the true curve by less than this
+# many degrees of arc, which is a centimetre. Relays keep ten times as far from a zone.
+MAX_DEVIATION = 9e-8
+MAX_BISECTIONS = 32
 
 
 def polygons_of(shapes: Any) -> list[Any]:
@@ -36,7 +36,7 @@ def valid_union(polygons: Any) -> Any:
 
 
 def repeated_around(shapes: Any, centre: np.ndarray | None) -> Any:
-    """Polygons in longitude and latitude as one shape, repeated a turn either way.
+    """Polygons in longitude and latitude as one shape, with copies shifted by multiples of 360°.
 
     GeoJSON takes an edge from 179 to -179 the long way round. If the short way passes near the site's
     `centre`, that is what was meant. Without a centre, every edge goes the short way.
@@ -45,9 +45,8 @@ def repeated_around(shapes: Any, centre: np.ndarray | None) -> Any:
 
     def area(ring: Any) -> Any:
         points = _unwrapped(shapely.get_coordinates(ring), centre)
-        return valid_union(
-            [shapely.Polygon(points + turn) for turn in np.outer([-720, -360, 0, 360, 720], [1, 0])]
-        )
+        shifts = np.outer([-720, -360, 0, 360, 720], [1, 0])
+        return valid_union([shapely.Polygon(points + shift) for shift in shifts])
 
     areas = [list(map(area, shapely.get_rings(polygon))) for polygon in polygons_of(shapes)]
     return shapely.union_all(
@@ -66,11 +65,11 @@ def reprojected(
 
     rings, owners = shapely.get_rings(polygons, return_index=True)
     points, ring_numbers = shapely.get_coordinates(rings, return_index=True)
-    for _ in range(MOST_HALVINGS):
+    for _ in range(MAX_BISECTIONS):
         starts, ends = points[:-1], points[1:]
         is_edge = ring_numbers[:-1] == ring_numbers[1:]
-        is_edge &= ~(angles & (abs(ends - starts)[:, 0] > 180))  # `repeated_around` finds its way.
-        bent = np.flatnonzero(is_edge)[_straying(starts[is_edge], ends[is_edge], to_degrees) > STRAYING]
+        is_edge &= ~(angles & (abs(ends - starts)[:, 0] > 180))  # `repeated_around` handles these.
+        bent = np.flatnonzero(is_edge)[_deviation(starts[is_edge], ends[is_edge], to_degrees) > MAX_DEVIATION]
         if not bent.size:
             break
         points = np.insert(points, bent + 1, (starts[bent] + ends[bent]) / 2, axis=0)
@@ -79,8 +78,8 @@ def reprojected(
     return list(moved) if angles else [part for polygon in moved for part in _cut_at_meridian(polygon)]
 
 
-def _straying(starts: np.ndarray, ends: np.ndarray, to_degrees: Callable) -> np.ndarray:
-    """It is measured a third of the way along, since an edge across the equator bends both ways."""
+def _deviation(starts: np.ndarray, ends: np.ndarray, to_degrees: Callable) -> np.ndarray:
+    """Each edge's error in degrees, taken a third of the way along, since one may bend both ways."""
     start, end, true = map(to_degrees, (starts, ends, starts + (ends - starts) / 3))
     east, north = (_short_way(true - start) - _short_way(end - start) / 3).T
     return np.hypot(east * np.cos(np.radians(true[:, 1])), north)

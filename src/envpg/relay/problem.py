@@ -11,26 +11,27 @@ from jaxtyping import Array
 from numpy.typing import ArrayLike
 
 from envpg import Constraint, Design, Points, Problem, Real, UntilTerminal
-from envpg.relay.clusters import Crowd
-from envpg.relay.network import Reach, RelayNetwork
+from envpg.relay.clusters import Demand
+from envpg.relay.network import RangeLimits, RelayNetwork
 from envpg.relay.radio import Radio, power, squared_distances
 from envpg.relay.site import LOWEST_ALTITUDE, Site
 
-# Relays may stand this share of the site's size outside it, which can steer slips.
-OUTSKIRTS = 0.05
-# Each limit is tightened by this share, so that neither rounding nor a finite price lets a plan pass it.
-SAFETY = 2e-5
-NO_RANGE = 1e15  # sites
-EASING = "easing"  # the parameter of an elastic problem
+# Relays may stand this share of the site's size outside its box, which can change where failed hops land.
+BOX_PADDING = 0.05
+# Each limit is tightened by this share, so that neither rounding nor a finite penalty lets a plan pass it.
+MARGIN = 2e-5
+NO_RANGE = 1e15  # stands for a range that was not given, in multiples of the site's size
+EASING = "easing"  # the extra parameter of an elastic problem: a factor on the ranges
+SINGLE_STAGE_PENALTY = 30  # of `relay_problem`, whose penalty cannot rise in stages as the planner's does
 
 
-class Field:
-    """What all of a site's problems share."""
+class Builder:
+    """Builds a site's optimisation problems, and holds what they share."""
 
     def __init__(self, site: Site) -> None:
         weights = site.users.weights / site.users.weights.max()
-        self.site, self.crowd = site, Crowd(site.points, weights / weights.sum())
-        margin = OUTSKIRTS * site.span + (site.min_separation or 0) * site.all_relays**0.5 / 2
+        self.site, self.demand = site, Demand(site.points, weights / weights.sum())
+        margin = BOX_PADDING * site.span + (site.min_separation or 0) * site.all_relays**0.5 / 2
         self.box, self.zones = site.corners + np.array([[-margin], [margin]]), None
         if site.no_fly is not None:
             from envpg.relay.zones import Zones
@@ -40,7 +41,7 @@ class Field:
 
     @cached_property
     def typical_cost(self) -> float:
-        """Of a message that crosses the site in even hops."""
+        """The cost of a message that crosses the site in equal hops, which sets the scale of penalties."""
         site, hops = self.site, self.site.all_relays**0.5 + 1
         radio, length = Radio.of(site), site.span / hops or 1.0
         link = 30 * radio.free_space * length**2 if site.air_to_ground else length**site.exponent
@@ -48,29 +49,26 @@ class Field:
 
     @property
     def ranges(self) -> np.ndarray:
-        """Of access and of backhaul."""
-        site = self.site
-        return np.array(
-            [given or NO_RANGE * (site.span or 1) for given in (site.access_range, site.backhaul_range)]
-        )
+        """The access range and the backhaul range."""
+        unlimited = NO_RANGE * (self.site.span or 1)
+        return np.array([self.site.access_range or unlimited, self.site.backhaul_range or unlimited])
 
-    def reach(self, firmness: float) -> Reach | None:
-        """The ranges, at a price of `firmness` typical costs."""
+    def range_limits(self, penalty: float) -> RangeLimits | None:
+        """The ranges as a penalty: exceeding one by its own length costs `penalty` typical costs."""
         site = self.site
         if not site.has_ranges:
             return None
         # Serving one more user is worth more than any detour.
         unit = self.typical_cost * (100 if site.partial else 1)
-        return Reach(
-            self.ranges * (1 - SAFETY), np.array(firmness * unit), np.array(unit if site.partial else np.inf)
-        )
+        max_user_cost = np.array(unit if site.partial else np.inf)
+        return RangeLimits(self.ranges * (1 - MARGIN), np.array(penalty * unit), max_user_cost)
 
-    def network(self, crowd: Crowd, reach: Reach | None) -> RelayNetwork:
+    def network(self, demand: Demand, limits: RangeLimits | None) -> RelayNetwork:
         site, fixed = self.site, len(self.site.fixed_relays)
         return RelayNetwork(
-            users=self._raised(crowd.points, 0.0),
-            shares=crowd.shares,
-            anchors=self._raised(site.anchors, site.ceiling * (np.arange(len(site.anchors)) < fixed)),
+            users=self._with_heights(demand.points, 0.0),
+            shares=demand.shares,
+            anchors=self._with_heights(site.anchors, site.ceiling * (np.arange(len(site.anchors)) < fixed)),
             relays=int(site.all_relays),
             bases=len(site.bases),
             direct=bool(site.direct),
@@ -78,46 +76,45 @@ class Field:
             metres=np.array(site.metres, float),
             reliability=np.array(site.reliability, float) if site.reliability < 1 else None,
             sharpness=np.array(site.sharpness, float),
-            reach=reach,
+            limits=limits,
         )
 
-    def routing(self, crowd: Crowd, reach: Reach | None) -> Problem:
-        """Without constraints, for questions about one design."""
-        return Problem(self._parameters({}), self.network(crowd, reach), UntilTerminal())
+    def routing(self, demand: Demand, limits: RangeLimits | None) -> Problem:
+        """The problem without constraints, for routing at a fixed design."""
+        return Problem(self._parameters({}), self.network(demand, limits), UntilTerminal())
 
-    def placing(
-        self, crowd: Crowd, covered: np.ndarray, firmness: float, start: Design, elastic: bool = False
+    def placement(
+        self, demand: Demand, covered: np.ndarray, penalty: float, start: Design, elastic: bool = False
     ) -> Problem:
-        """With every limit as a constraint, and these points in range.
+        """The placement problem, with every limit as a constraint. `covered` must be in access range.
 
-        If `elastic`, the design also holds a factor on the ranges, which outweighs every other cost.
+        If `elastic`, the design also holds a factor on the ranges, whose cost dominates the objective.
         """
-        network = self.network(crowd, self.reach(0 if elastic else firmness))
+        network = self.network(demand, self.range_limits(0 if elastic else penalty))
         design = self._parameters(start)
-        constraints = {
-            name: Constraint(share, at_most=1) for name, share in self._limits(network, covered).items()
-        }
+        limits = self._constraints(network, covered)
+        constraints = {name: Constraint(ratio, at_most=1) for name, ratio in limits.items()}
         if not elastic:
             return Problem(design, network, UntilTerminal(), constraints=constraints)
         shortest = min(filter(None, (self.site.access_range, self.site.backhaul_range)))
-        widest = np.hypot(
-            np.linalg.norm(np.ptp(self.box, axis=0)),
-            self.site.ceiling / self.site.metres * bool(self.site.air_to_ground),
-        )
+        height = self.site.ceiling / self.site.metres if self.site.air_to_ground else 0.0
+        widest = np.hypot(np.linalg.norm(np.ptp(self.box, axis=0)), height)
         design[EASING] = Real(1, 2 + widest / shortest, start=1)
-        price = 1_000 * self.typical_cost
-        return Problem(design, network, UntilTerminal(), lambda design: price * design[EASING], constraints)
+        weight = 1_000 * self.typical_cost
+        return Problem(design, network, UntilTerminal(), lambda design: weight * design[EASING], constraints)
+
+    def start_design(self, places: ArrayLike | None) -> dict[str, np.ndarray]:
+        """The design for relay positions in the site's own coordinates, if any are given."""
+        return {} if places is None else {"relays": self.site.frame.to_plane(places)}
 
     def allowed(self, places: np.ndarray) -> np.ndarray:
         """The nearest places in the box and outside the zones."""
         places = places.clip(*self.box)
-        return (
-            places
-            if self.zones is None
-            else np.array([self.zones.outside(place) for place in places]).clip(*self.box)
-        )
+        if self.zones is None:
+            return places
+        return np.array([self.zones.outside(place) for place in places]).clip(*self.box)
 
-    def _raised(self, points: np.ndarray, altitudes: Any) -> np.ndarray:
+    def _with_heights(self, points: np.ndarray, altitudes: Any) -> np.ndarray:
         heights = np.broadcast_to(altitudes / self.site.metres, len(points))
         return np.column_stack([points, heights]) if self.site.air_to_ground else points
 
@@ -125,46 +122,46 @@ class Field:
         site = self.site
         if not site.relays:
             return {}
-        design: dict[str, Real] = {
-            "relays": Points(
-                site.relays, self.box[0], self.box[1], start=start.get("relays"), proposal=self._promising
-            )
-        }
+        low, high = self.box
+        relays = Points(site.relays, low, high, start=start.get("relays"), proposal=self._propose_position)
+        design: dict[str, Real] = {"relays": relays}
         if site.air_to_ground:
             design["altitudes"] = Real(LOWEST_ALTITUDE, site.ceiling, site.relays, start.get("altitudes"))
         return design
 
     @cached_property
-    def _totals(self) -> np.ndarray:
-        return np.cumsum(self.crowd.shares)
+    def _cumulative_shares(self) -> np.ndarray:
+        return np.cumsum(self.demand.shares)
 
-    def _promising(self, rng: np.random.Generator) -> np.ndarray:
-        """A place on some user's way to the nearest base."""
-        site, totals = self.site, self._totals
-        # A range binds light users as much as heavy ones.
+    def _propose_position(self, rng: np.random.Generator) -> np.ndarray:
+        """A proposal for moving a relay: a point between a random user and its nearest base."""
+        site, totals = self.site, self._cumulative_shares
+        # The access range applies whatever a user's weight, so half of the draws then ignore weights.
         by_weight = site.access_range is None or rng.random() < 0.5
         row = np.searchsorted(totals, rng.random() * totals[-1]) if by_weight else rng.integers(len(totals))
         user = site.points[row]
         if site.access_range is not None and rng.random() < 0.4:
-            # Only a narrow lens may reach two users at once, and no gradient leads there from afar.
+            # Two users' ranges may overlap only slightly, and no gradient leads there, so try the midpoint.
             others = site.points[rng.integers(len(totals), size=64)]
             for other in others[np.linalg.norm(others - user, axis=1) < 2 * site.access_range][:1]:
                 return self.allowed(np.array([(user + other) / 2]))[0]
         bases = site.anchors[len(site.fixed_relays) :]
         way = bases[np.linalg.norm(bases - user, axis=1).argmin()] - user
         on_the_way = site.backhaul_range is not None or site.backhaul_weight > 0
-        # Most of many relays stand among the users, and so do those that must reach them.
+        # With many relays or an access range, most relays end up among the users.
         stays = (site.relays > 5 or site.access_range is not None) and rng.random() < 0.5
         return self.allowed(np.array([user + rng.random() * way * (on_the_way and not stays)]))[0]
 
-    def _limits(self, network: RelayNetwork, covered: np.ndarray) -> dict[str, Callable[[Design], Array]]:
-        """For each limit, shares of it that must be at most 1."""
+    def _constraints(
+        self, network: RelayNetwork, covered: np.ndarray
+    ) -> dict[str, Callable[[Design], Array]]:
+        """For each limit, a function of the design whose values must be at most 1."""
         site, limits = self.site, dict[str, Callable[[Design], Array]]()
         if not site.relays:
             return {}
-        access_range, backhaul_range = self.ranges * (1 - SAFETY)
+        access_range, backhaul_range = self.ranges * (1 - MARGIN)
         if site.access_range is not None and not site.partial:
-            ground = self._raised(covered, 0.0)
+            ground = self._with_heights(covered, 0.0)
             servers = None if site.direct else site.all_relays
 
             def access(design: Design) -> Array:
@@ -175,15 +172,14 @@ class Field:
         if site.backhaul_range is not None:
 
             def backhaul(design: Design) -> Array:
-                longest = joining_hops(network.targets(design), site.all_relays)
+                longest = spanning_tree_hops(network.targets(design), site.all_relays)
                 return longest / (backhaul_range * design.get(EASING, 1))
 
             limits["backhaul_range"] = backhaul
         if site.min_separation is not None and site.all_relays > 1:
             pairs = np.triu_indices(site.relays, 1, site.all_relays)
-            wanted = (
-                site.min_separation * (1 + SAFETY) * site.frame.stretch(np.hypot(*abs(self.box).max(axis=0)))
-            )
+            distortion = site.frame.max_distortion(np.hypot(*abs(self.box).max(axis=0)))
+            wanted = site.min_separation * (1 + MARGIN) * distortion
 
             def separation(design: Design) -> Array:
                 places = network.targets(design)[:, :2]
@@ -200,7 +196,7 @@ class Field:
         return limits
 
 
-def joining_hops(targets: Array, relays: int) -> Array:
+def spanning_tree_hops(targets: Array, relays: int) -> Array:
     """For each relay, the hop that joins it to the shortest forest rooted in the bases (Prim's algorithm).
 
     Every relay can reach a base within a range exactly when all of these are within it.
@@ -211,9 +207,8 @@ def joining_hops(targets: Array, relays: int) -> Array:
 
     def join(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         joined, parents = state
-        relay, parent = jnp.divmod(
-            jnp.where(~joined[:, None] & joined, lengths, jnp.inf).argmin(), len(joined)
-        )
+        crossing = jnp.where(~joined[:, None] & joined, lengths, jnp.inf)
+        relay, parent = jnp.divmod(crossing.argmin(), len(joined))
         return joined.at[relay].set(True), parents.at[relay].set(parent)
 
     _, parents = jax.lax.fori_loop(0, relays, join, (joined, jnp.zeros(relays, int)))
@@ -222,7 +217,5 @@ def joining_hops(targets: Array, relays: int) -> Array:
 
 def relay_problem(site: Site, start: ArrayLike | None = None) -> Problem:
     """The whole site as one problem. `site.frame.to_plane` gives its design's coordinates."""
-    field = Field(site)
-    return field.placing(
-        field.crowd, site.points, 30, {} if start is None else {"relays": site.frame.to_plane(start)}
-    )
+    builder = Builder(site)
+    return builder.placement(builder.demand, site.points, SINGLE_STAGE_PENALTY, builder.start_design(start))

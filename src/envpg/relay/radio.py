@@ -26,7 +26,7 @@ class Radio(NamedTuple):
         return Radio(float(site.exponent), weight, hop_cost, terrain, np.array(free_space))
 
     def costs(self, targets: Array, senders: Array, to_relay: Any, from_relay: Any) -> Array:
-        """[target, sender]. Decibels would only count hops when added, so a loss is a linear energy."""
+        """[target, sender]. A path loss is a linear ratio, as a sum of decibels would mostly count hops."""
         squared = squared_distances(targets, senders)
         if self.terrain is None:
             link = squared if self.exponent == 2 else power(squared, self.exponent / 2)
@@ -47,6 +47,6 @@ def squared_distances(targets: Array, senders: Array) -> Any:
 
 
 def power(squared: Array, exponent: float) -> Array:
-    """With a slope of 0 at 0, where a relay on top of a user would else make it NaN."""
+    """A power whose gradient at 0 is 0 and not NaN, as when a relay is on top of a user."""
     safe = jnp.where(squared > 0, squared, 1.0)
     return jnp.where(squared > 0, jnp.sqrt(safe) if exponent == 0.5 else safe**exponent, 0.0)

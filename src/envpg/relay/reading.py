@@ -17,10 +17,7 @@ MAX_BYTES = 1_000_000_000
 
 
 def read_users(path: str | Path, **columns: str | None) -> Users:
-    """Read CSV or GeoJSON, or raise an `InputError` that names the fix.
-
-    `x`, `y`, `lat`, `lon`, `weight` and `id` give the titles of columns that are not named as usual.
-    """
+    """Read CSV or GeoJSON, or raise an `InputError` that names the fix."""
     named = Columns(**columns).checked()
     with opened(path) as file:
         if (size := Path(path).stat().st_size) > MAX_BYTES:
@@ -28,17 +25,15 @@ def read_users(path: str | Path, **columns: str | None) -> Users:
                 f"larger than {MAX_BYTES // 10**9} GB: drop other columns, or merge nearby users"
             )
         if Path(path).suffix.lower() in (".geojson", ".json"):
-            return _checked(geojson.read_points(file, named), "feature")
+            return _checked(geojson.read_points(file, named), named, is_geojson=True)
         if file.seekable() and size > 4 * users.MAX_USERS:  # A row takes at least four bytes.
             _refuse_long(file)
         sheet = read_sheet(file, named.header)
-        # A few points on a grid often add up by chance, such as the corners of a square.
-        if len(sheet.lines) >= (3 if "weight" in sheet.numbers else 6) and any(
-            values[-1] for values in list(sheet.numbers.values())[:2]
-        ):
+        # A few points on a grid often add up by coincidence, such as the corners of a square.
+        min_rows = 3 if "weight" in sheet.numbers else 6
+        if len(sheet.lines) >= min_rows and any(values[-1] for values in list(sheet.numbers.values())[:2]):
             refuse_unlabelled_total(sheet)
-        found = _checked(sheet, "line")
-        return found if found.geographic else replace(found, unit=named.planar_unit(sheet.titles))
+        return _checked(sheet, named, is_geojson=False)
 
 
 def _refuse_long(file: TextIO) -> None:
@@ -49,10 +44,10 @@ def _refuse_long(file: TextIO) -> None:
     file.seek(0)
 
 
-def _checked(sheet: Sheet, unit: str) -> Users:
-    def fault(message: str, row: int) -> TableError:
+def _checked(sheet: Sheet, columns: Columns, is_geojson: bool) -> Users:
+    def fault(row: int, message: str) -> TableError:
         place = sheet.lines[row]
-        return TableError(message, place) if unit == "line" else TableError(f"{unit} {place}: {message}")
+        return TableError(f"feature {place}: {message}") if is_geojson else TableError(message, place)
 
     if len(sheet.lines) > users.MAX_USERS:
         raise TableError(too_many_users())
@@ -60,11 +55,13 @@ def _checked(sheet: Sheet, unit: str) -> Users:
     weights = sheet.numbers.get("weight", np.ones(len(sheet.lines)))
     positions = np.column_stack([sheet.numbers[role] for role in (("lat", "lon") if geographic else "xy")])
     if geographic and (off := off_the_globe(positions)):
-        raise fault(off[1] + (". GeoJSON puts the longitude first" if unit == "feature" else ""), off[0])
+        raise fault(off[0], off[1] + (". GeoJSON puts the longitude first" if is_geojson else ""))
     if stray := stray_user(positions, geographic):
-        raise fault(stray[1], stray[0])
+        raise fault(*stray)
     for row in np.flatnonzero(weights < 0)[:1]:
-        raise fault(f"weight {weights[row]:.15g} is negative: make it zero or more", row)
+        raise fault(row, f"weight {weights[row]:.15g} is negative: make it zero or more")
     if not weights.any():
-        raise fault("all weights are 0: make one positive, or delete the weight column", 0)
-    return Users.at(positions, weights, sheet.labels, geographic=geographic)
+        raise fault(0, "all weights are 0: make one positive, or delete the weight column")
+    unit = "" if geographic else columns.planar_unit(sheet.titles)
+    # Set afterwards, or `Users.at` would repeat the geographic checks above.
+    return replace(Users.at(positions, weights, sheet.labels), geographic=geographic, unit=unit)

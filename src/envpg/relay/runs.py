@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -52,12 +52,12 @@ def write_plans(
     executor: Executor | None = None,
 ) -> dict[str, Any]:
     """Do what `envpg relay` does, and return result.json's content. `counts` asks for a curve of plans."""
-    with begun(site, Path(out), counts, method, steps, seed, force) as job:
+    with open_job(site, Path(out), counts, method, steps, seed, force) as job:
         return carry_on_plans(Path(out), job, progress, executor)
 
 
 @contextmanager
-def begun(
+def open_job(
     site: Site,
     out: Path,
     counts: Iterable[int] | None,
@@ -67,30 +67,25 @@ def begun(
     force: bool,
     inputs: Iterable[Path] = (),
 ) -> Iterator[dict[str, Any] | None]:
-    """Claim the folder, write into it all that a run needs, and give that job."""
+    """Lock the folder, save the job in it so that the run can be resumed, and yield the job."""
     counts = None if counts is None else sorted(set(map(int, counts)))
     if counts == []:
         raise InputError("counts must hold at least one number of relays")
     for count in {min(counts), max(counts)} if counts else ():
-        replace(site, relays=count)  # It checks itself.
-    names = (
-        PLAN_FILES
-        if counts is None
-        else [*CURVE_FILES, *(f"{_folder_name(n)}/{name}" for n in counts for name in PLAN_FILES)]
-    )
+        replace(site, relays=count)  # Raises if the count is invalid.
+    nested = [f"{_folder_name(count)}/{name}" for count in counts or () for name in PLAN_FILES]
+    names = PLAN_FILES if counts is None else [*CURVE_FILES, *nested]
 
     def write_job(folder: Path) -> None:
         users = site.users
         np.savez(folder / "users.npz", positions=users.positions, weights=users.weights)
-        stated = {field.name: getattr(site, field.name) for field in fields(site)}
-        stated |= {
+        settings = site.settings | {
             "users": {"ids": users.ids, "geographic": users.geographic, "unit": users.unit},
             "no_fly": None if site.no_fly is None else site.no_fly.wkb_hex,
         }
         job = {"command": "relay", "counts": counts, "method": method, "steps": steps, "seed": seed}
-        write_json(
-            folder / JOB, plain(job | {"site": stated, "inputs": [str(path.resolve()) for path in inputs]})
-        )
+        paths = [str(path.resolve()) for path in inputs]
+        write_json(folder / JOB, plain(job | {"site": settings, "inputs": paths}))
 
     with claimed(out, names, force, write_job, inputs):
         yield read_job(out)
@@ -107,7 +102,7 @@ def resume_plans(
 def carry_on_plans(
     run: Path, job: dict[str, Any] | None, progress: bool, executor: Executor | None
 ) -> dict[str, Any]:
-    """`resume_plans`, for a caller who holds the folder."""
+    """`resume_plans`, for a caller that has locked the folder."""
     if job is None:
         with reading(run) as result:
             if is_plan(result):
@@ -117,7 +112,7 @@ def carry_on_plans(
             f"{run} is a run of a Problem, which must be given again, as in envpg resume RUN FILE.py:NAME"
         )
     try:
-        site = _site(job["site"], run)
+        site = _read_site(job["site"], run)
         options = {name: job[name] for name in ("method", "steps", "seed")}
         counts, inputs = job["counts"], list(map(Path, job["inputs"]))
     except DAMAGE as error:
@@ -132,17 +127,16 @@ def carry_on_plans(
         )
         if plan.solution.status != "interrupted":
             _discard_other_plans(run, [])
-        result = _written(plan, run, inputs)
+        result = _save_plan(plan, run, inputs)
     else:
-        result = _curve(
-            site, run, counts, options | {"progress": progress and executor is None}, executor, inputs
-        )
+        options["progress"] = progress and executor is None
+        result = _plan_curve(site, run, counts, options, executor, inputs)
     if result["status"] != "interrupted":
         finish(run)
     return result
 
 
-def _curve(
+def _plan_curve(
     site: Site,
     run: Path,
     counts: list[int],
@@ -153,9 +147,7 @@ def _curve(
     from envpg.relay.planner import plan_relays
 
     def rows() -> list[dict[str, Any]]:
-        return [
-            json.loads(path.read_text(encoding="utf-8")) for path in map(row_file, counts) if path.exists()
-        ]
+        return [json.loads(path.read_bytes()) for path in map(row_file, counts) if path.exists()]
 
     def row_file(count: int) -> Path:
         return run / CHECKPOINTS / f"done-{int(count)}.json"
@@ -166,22 +158,19 @@ def _curve(
         return partial(plan_relays, replace(site, relays=count), **options, checkpoints=checkpoints)
 
     for _, plan in each_result(executor, [call(count) for count in counts if not row_file(count).exists()]):
-        result = _written(plan, run / _folder_name(plan.site.relays), inputs)
+        count = plan.site.relays
+        result = _save_plan(plan, run / _folder_name(count), inputs)
         if result["status"] == "interrupted":
             return {"status": "interrupted", "curve": rows()}
-        figures = {
-            name: result["plan"][name] for name in ("k_means_cost", "saving", "longest_link", "left_out")
-        }
-        if figures["left_out"]:  # K-means serves everyone, so the two costs do not compare.
-            figures["saving"] = None
-        write_json(
-            row_file(plan.site.relays),
-            {"relays": plan.site.relays, "status": result["status"], "cost": result["cost"], **figures},
-        )
-    return _written_curve(rows(), run, inputs)
+        row = {"relays": count, "status": result["status"], "cost": result["cost"]}
+        row |= {name: result["plan"][name] for name in ("k_means_cost", "saving", "longest_link", "left_out")}
+        if row["left_out"]:  # K-means serves everyone, so the two costs do not compare.
+            row["saving"] = None
+        write_json(row_file(count), row)
+    return _save_curve_run(rows(), run, inputs)
 
 
-def _written_curve(rows: list[dict[str, Any]], run: Path, inputs: list[Path]) -> dict[str, Any]:
+def _save_curve_run(rows: list[dict[str, Any]], run: Path, inputs: list[Path]) -> dict[str, Any]:
     from envpg.relay.picture import save_curve
 
     counts = [row["relays"] for row in rows]
@@ -196,7 +185,7 @@ def _written_curve(rows: list[dict[str, Any]], run: Path, inputs: list[Path]) ->
         return write_result({"status": status, "curve": rows, **advice}, draft)
 
 
-def _written(plan: Any, folder: Path, inputs: list[Path]) -> dict[str, Any]:
+def _save_plan(plan: Any, folder: Path, inputs: list[Path]) -> dict[str, Any]:
     from envpg.relay.files import write_plan
 
     with (
@@ -207,7 +196,7 @@ def _written(plan: Any, folder: Path, inputs: list[Path]) -> dict[str, Any]:
 
 
 def _discard_other_plans(run: Path, counts: list[int]) -> None:
-    """Those of the curve that is being replaced."""
+    """Remove the plans of the curve that this run replaces, except those with these counts."""
     for row in recorded(run).get("curve", ()):
         if row["relays"] not in counts:
             discard(run / _folder_name(row["relays"]))
@@ -217,19 +206,14 @@ def _folder_name(count: int) -> str:
     return f"relays-{int(count)}"
 
 
-def _site(stated: dict[str, Any], run: Path) -> Site:
+def _read_site(settings: dict[str, Any], run: Path) -> Site:
+    saved, zones = settings["users"], settings["no_fly"]
     with np.load(run / CHECKPOINTS / "users.npz") as arrays:
-        users = Users(
-            arrays["positions"],
-            arrays["weights"],
-            tuple(stated["users"]["ids"]),
-            stated["users"]["geographic"],
-            stated["users"]["unit"],
-        )
-    zones = None
-    if stated["no_fly"] is not None:
+        positions, weights = arrays["positions"], arrays["weights"]
+    users = Users(positions, weights, tuple(saved["ids"]), saved["geographic"], saved["unit"])
+    if zones is not None:
         import shapely
 
-        zones = shapely.from_wkb(stated["no_fly"])
-    stated.update(users=users, no_fly=zones)
-    return Site(**stated)
+        zones = shapely.from_wkb(zones)
+    settings.update(users=users, no_fly=zones)
+    return Site(**settings)

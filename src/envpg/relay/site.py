@@ -1,6 +1,6 @@
-"""What a planner states, checked without importing JAX."""
+"""The inputs of a relay plan, checked without importing JAX."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -17,11 +17,11 @@ from envpg.relay.polygons import parts_of
 from envpg.relay.users import Users, could_be_degrees, off_the_globe
 
 MAX_RELAYS, MAX_BASES = 200, 100
-# The exact backup holds some float64 arrays of this size.
+# Users times targets. The exact Bellman backup holds several float64 arrays of this size.
 MAX_LINKS = 45_000_000
 MAX_EXPONENT = 8
-# Learners square costs in float32.
-COSTS = 1e-14, 1e16
+# The allowed range of a hop's cost, since learners square costs in float32.
+COST_RANGE = 1e-14, 1e16
 LOWEST_ALTITUDE = 10.0  # m
 LENGTHS = "access_range", "backhaul_range", "min_separation"
 # The units that a column's title may give.
@@ -47,7 +47,7 @@ class Site:
     users: Users
     base: ArrayLike  # one place, or several
     relays: int  # how many to place
-    reliability: float = 1.0  # the chance that a hop reaches its target: the paper's κ
+    reliability: float = 1.0  # the probability that a hop reaches its target: the paper's κ
     sharpness: float = 100.0  # a slip's weight is exp(-sharpness * length²): the paper's η
     hop_cost: float = 0.0
     _: KW_ONLY
@@ -78,12 +78,21 @@ class Site:
             check_planar(users, places, lengths, degrees, self.ceiling if assumes_metres else None)
         if self.no_fly is not None:
             check_zones(self.no_fly, users, self.frame, self.span)
-        if (span := self.span) and not self.air_to_ground and not COSTS[0] <= span**self.exponent <= COSTS[1]:
-            least, most = np.power(COSTS, 1 / self.exponent)
+        if (
+            (span := self.span)
+            and not self.air_to_ground
+            and not COST_RANGE[0] <= span**self.exponent <= COST_RANGE[1]
+        ):
+            least, most = np.power(COST_RANGE, 1 / self.exponent)
             raise SettingError(
                 "base",
                 f"and users span {span:.3g} units, outside {least:.3g} to {most:.3g}: use another unit",
             )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments of the constructor, by name."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def bases(self) -> np.ndarray:
@@ -107,14 +116,14 @@ class Site:
 
     @property
     def metres(self) -> float:
-        """In one unit of length."""
+        """Metres per unit of length."""
         return 1000.0 if self.users.geographic else self.unit_metres or METRES.get(self.users.unit or "", 1.0)
 
     @cached_property
     def frame(self) -> Frame:
         if self.users.geographic:
             return Globe.around(np.vstack([self.users.positions, self.bases, self.fixed_relays]))
-        places = self._counted(self.users.positions, self.bases, self.fixed_relays)
+        places = self._relevant(self.users.positions, self.bases, self.fixed_relays)
         return Flat((places.min(axis=0) + places.max(axis=0)) / 2)
 
     @cached_property
@@ -129,8 +138,8 @@ class Site:
 
     @cached_property
     def corners(self) -> np.ndarray:
-        """The lowest and the highest corner of the box around all that matters, in the plane."""
-        places = self._counted(self.points, self.anchors)
+        """The lower and upper corner of the bounding box of users, fixed relays and bases, in the plane."""
+        places = self._relevant(self.points, self.anchors)
         return np.array([places.min(axis=0), places.max(axis=0)])
 
     @property
@@ -144,11 +153,11 @@ class Site:
 
     @cached_property
     def warnings(self) -> list[str]:
-        """What is allowed, but probably not meant."""
+        """Messages about input that is valid but probably a mistake."""
         return list(site_warnings(self.users, self.bases, self.no_fly, self.frame, self.span))
 
-    def _counted(self, users: np.ndarray, *others: np.ndarray) -> np.ndarray:
-        """A user without weight matters only where it must be in range."""
+    def _relevant(self, users: np.ndarray, *others: np.ndarray) -> np.ndarray:
+        """The places that set the site's size. Users of weight 0 count only under an access range."""
         return np.vstack([users[(self.users.weights > 0) | (self.access_range is not None)], *others])
 
     def _places(self, name: str, given: ArrayLike) -> np.ndarray:

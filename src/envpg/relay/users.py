@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 from envpg.errors import InputError
 
 MAX_USERS = 2_000_000
-# No land lies within five degrees of 0,0, so real users this far from it have none there.
+# No land lies within five degrees of 0,0, so a row at 0,0 is an error if the others are this far away.
 OPEN_SEA = 3.0
 # In metres on a national grid, real places are farther than this from the origin.
 GRID_OFFSET = 10_000.0
-# A place this many times as far from every user as they are spread is probably a mistake.
+# A place this many times as far from every user as the users' own extent is probably a mistake.
 FAR = 10
 
 
@@ -74,7 +74,7 @@ def off_the_globe(positions: NDArray[np.float64]) -> tuple[int, str] | None:
 
 
 def could_be_degrees(points: NDArray[np.float64]) -> bool:
-    """Whether rows of x and y might be longitude and latitude, in either order. A grid's are whole."""
+    """Whether rows of x and y might be longitude and latitude, in either order. Integers suggest a grid."""
     sizes = np.sort(abs(points).max(axis=0))
     return bool(sizes[0] <= 90 and sizes[1] <= 360 and (points % 1).any())
 

@@ -12,17 +12,17 @@ from envpg.relay.polygons import polygons_of
 from envpg.relay.radio import power
 from envpg.relay.site import Site
 
-# Relays keep this share of the site's size from a zone, and in km at least the second figure.
-CLEARANCE, LEAST_CLEARANCE = 1e-5, 1e-4
-# The search sees zones with at most this many edges, grown so that they still hold the true ones.
-MOST_EDGES = 2_000
+# The distance that relays keep from a zone, as a share of the site's size, and its minimum in km.
+CLEARANCE, MIN_CLEARANCE = 1e-5, 1e-4
+# The search simplifies zones to this many edges, buffered so that they still contain the true ones.
+MAX_EDGES = 2_000
 
 
 class Zones:
     def __init__(self, site: Site, box: np.ndarray) -> None:
-        """`box` has the corners of where relays would stand without zones. It grows to get around them."""
+        """`box` bounds the relays' positions without zones. It is enlarged to leave room around them."""
         size = float(np.ptp(box, axis=0).max()) or site.metres**-1
-        self.clearance = max(CLEARANCE * size, LEAST_CLEARANCE * site.users.geographic)
+        self.clearance = max(CLEARANCE * size, MIN_CLEARANCE * site.users.geographic)
         window = shapely.box(*(box[0] - 2 * size), *(box[1] + 2 * size))
         self.shape = site.frame.shapes_in_plane(site.no_fly, 4 * size + float(abs(box).max())) & window
         usual = shapely.box(*box.ravel()).buffer(self.clearance)
@@ -33,9 +33,9 @@ class Zones:
         )
 
     @cached_property
-    def _seen(self) -> Any:
+    def _simplified(self) -> Any:
         shape, tolerance = self.shape, self.clearance
-        while shapely.get_num_coordinates(shape) > MOST_EDGES:
+        while shapely.get_num_coordinates(shape) > MAX_EDGES:
             shape = self.shape.buffer(2 * tolerance, quad_segs=2).simplify(tolerance)
             tolerance = 2 * tolerance
         return shape
@@ -43,7 +43,7 @@ class Zones:
     @cached_property
     def free(self) -> list[Any]:
         """The parts of the box in which a relay may stand."""
-        allowed = shapely.box(*self.box.ravel()) - self._seen.buffer(2 * self.clearance, quad_segs=2)
+        allowed = shapely.box(*self.box.ravel()) - self._simplified.buffer(2 * self.clearance, quad_segs=2)
         return polygons_of(allowed)
 
     def outside(self, place: np.ndarray) -> np.ndarray:
@@ -56,7 +56,9 @@ class Zones:
     @cached_property
     def edges(self) -> np.ndarray:
         """[edge, end, axis]"""
-        rings = map(shapely.get_coordinates, shapely.get_rings(np.array(polygons_of(self._seen), object)))
+        rings = map(
+            shapely.get_coordinates, shapely.get_rings(np.array(polygons_of(self._simplified), object))
+        )
         return np.concatenate(
             [np.zeros((0, 2, 2)), *(np.stack([ring[:-1], ring[1:]], axis=1) for ring in rings)]
         )

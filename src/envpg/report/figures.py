@@ -1,4 +1,4 @@
-"""The course of a solve: its cost, its parameters and its gradient."""
+"""Plots of a solve's history: its cost, its parameters and its gradient."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from envpg.runs.history import History
 
-MOST_PARAMETERS, MOST_LINES, MOST_LABELLED = 12, 40, 8
+MAX_PARAMETERS, MAX_LINES, MAX_LABELLED = 12, 40, 8
 PANEL = 4.2, 2.7  # inches
 
 
@@ -27,9 +27,9 @@ class Panel(NamedTuple):
 
 
 def panels(history: History, cost: float | None) -> Iterator[Panel]:
-    """`cost` is that of the answer."""
+    """The panels to draw. `cost` is the solution's final cost."""
     yield Panel("Cost", partial(_cost, history, cost))
-    for name in list(history.design)[:MOST_PARAMETERS]:
+    for name in list(history.design)[:MAX_PARAMETERS]:
         yield Panel(name, partial(_parameter, history, name))
     if np.any(history.gradient_norm > 0):
         yield Panel("Gradient norm", partial(_gradient, history))
@@ -59,7 +59,7 @@ def _plot(axes: Axes, history: History, values: np.ndarray, **style: Any) -> lis
 
 
 def _plain_ticks(axes: Axes) -> None:
-    """No offset, and no zoom into what is only rounding."""
+    """Ticks without an offset, on an axis wide enough that rounding noise looks flat."""
     low, high = axes.get_ylim()
     if (least := 2e-3 * max(abs(low), abs(high))) > high - low:
         axes.set_ylim((low + high - least) / 2, (low + high + least) / 2)
@@ -88,25 +88,15 @@ def _parameter(history: History, name: str, axes: Axes) -> None:
         options, positions = np.unique(path, return_inverse=True)
         _plot(axes, history, positions, drawstyle="steps-post")
         axes.set_yticks([])
-        for position, option in enumerate(options):
-            axes.text(
-                0.02,
-                position + 0.04,
-                str(option)[:40],
-                transform=axes.get_yaxis_transform(),
-                va="bottom",
-                parse_math=False,
-            )
+        along_y = axes.get_yaxis_transform()
+        for row, option in enumerate(options):
+            axes.text(0.02, row + 0.04, str(option)[:40], transform=along_y, va="bottom", parse_math=False)
         axes.set_ylim(-0.5, len(options) - 0.5)
         return
     whole = path.dtype.kind in "ib"
-    lines = _plot(
-        axes,
-        history,
-        path.reshape(len(path), -1)[:, :MOST_LINES] * 1.0,
-        drawstyle="steps-post" if whole else "default",
-    )
-    if 1 < len(lines) <= MOST_LABELLED:
+    columns = path.reshape(len(path), -1)[:, :MAX_LINES] * 1.0
+    lines = _plot(axes, history, columns, drawstyle="steps-post" if whole else "default")
+    if 1 < len(lines) <= MAX_LABELLED:
         labels = [str(list(index)) for index in np.ndindex(path.shape[1:])]
         axes.legend(
             lines,
@@ -125,10 +115,9 @@ def _parameter(history: History, name: str, axes: Axes) -> None:
 
 
 def _gradient(history: History, axes: Axes) -> None:
-    norms = np.where(
-        (history.gradient_norm > 0) & np.isfinite(history.gradient_norm), history.gradient_norm, np.nan
-    )
-    # Powers of ten are drawn by hand, since typesetting a logarithmic axis takes as long as all the rest.
+    norms = history.gradient_norm
+    norms = np.where((norms > 0) & np.isfinite(norms), norms, np.nan)
+    # A linear axis of logarithms, since typesetting a logarithmic axis would double the drawing time.
     _plot(axes, history, np.log10(norms))
     low, high = axes.get_ylim()
     axes.set_ylim(np.floor(low), np.ceil(high))

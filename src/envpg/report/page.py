@@ -1,4 +1,4 @@
-"""report.html: one file with no script and no link, in which every name from a user is text."""
+"""report.html: one file with no script and no link, in which every name from a user is escaped."""
 
 import base64
 import io
@@ -12,10 +12,10 @@ import numpy as np
 
 from envpg.core.layout import entries
 from envpg.core.parameters import shown
-from envpg.report.figures import MOST_PARAMETERS, panels
+from envpg.report.figures import MAX_PARAMETERS, panels
 from envpg.runs.history import History
 
-MOST_ROWS = 60
+MAX_ROWS = 60
 
 
 class Picture(NamedTuple):
@@ -35,11 +35,11 @@ def run_page(result: dict[str, Any], history: History, plan: Path | None = None)
         charts.append(Picture.of(panel.title, drawing.getvalue(), "svg+xml"))
     return _template("run.html").render(
         result=result,
-        rows=rows[:MOST_ROWS],
-        more_rows=max(0, len(rows) - MOST_ROWS),
+        rows=rows[:MAX_ROWS],
+        more_rows=max(0, len(rows) - MAX_ROWS),
         constraints=list(_constraint_rows(result)),
         charts=charts,
-        more_charts=max(0, len(history.design) - MOST_PARAMETERS),
+        more_charts=max(0, len(history.design) - MAX_PARAMETERS),
         map=_png("Map of the users, the relays and their routes", plan),
     )
 
@@ -49,25 +49,19 @@ def curve_page(rows: list[dict[str, Any]], curve: Path) -> str:
 
 
 def _png(title: str, path: Path | None) -> Picture | None:
-    return (
-        Picture.of(title, path.read_bytes(), "png")
-        if path and path.is_file() and not path.is_symlink()
-        else None
-    )
+    if path and path.is_file() and not path.is_symlink():
+        return Picture.of(title, path.read_bytes(), "png")
+    return None
 
 
 def _design_rows(result: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for name, value in result["design"].items():
         values = np.array(value, object)
-        slopes = np.array(result.get("gradient", {}).get(name), object)
+        gradients = np.array(result.get("gradient", {}).get(name), object)
         for label, index in entries(name, values.shape):
-            slope = slopes[index] if slopes.shape == values.shape else None
-            yield {
-                "name": label,
-                "value": values[index],
-                "slope": slope,
-                "bound": result["on_bounds"].get(label),
-            }
+            gradient = gradients[index] if gradients.shape == values.shape else None
+            bound = result["on_bounds"].get(label)
+            yield {"name": label, "value": values[index], "gradient": gradient, "bound": bound}
 
 
 def _constraint_rows(result: dict[str, Any]) -> Iterator[dict[str, Any]]:

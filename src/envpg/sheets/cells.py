@@ -17,11 +17,11 @@ SEPARATORS = ",;\t|"
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?P<mark>[.,'\u2019\s])\d{3}(?:(?P=mark)\d{3})*(?P<tail>[.,]\d+)?")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL = re.compile(r"[+-]?\d+([.,])\d+")
-_ANGLES = "lat", "lon"  # They have no thousands.
+_ANGLES = "lat", "lon"  # These columns never have a thousands separator.
 
 
 class TableError(ValueError):
-    """A fault and its fix. Whoever opened the file adds its name."""
+    """An error in a table, with its fix. `opened` adds the file's name."""
 
     def __init__(self, message: str, line: int | None = None) -> None:
         super().__init__(message)
@@ -46,8 +46,8 @@ def possible_headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
 
 
 def filled_rows(lines: Iterable[str], separator: str, first_line: int) -> Iterator[Row]:
-    """The rows that hold anything."""
-    # Without strict, an unclosed quote would swallow the rows below it in silence.
+    """The non-empty rows."""
+    # Without strict, an unclosed quote would silently absorb the rows below it.
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = first_line
     try:
@@ -65,17 +65,17 @@ def parse_numbers(
 ) -> dict[str, NDArray[np.float64]]:
     """The columns as finite numbers. They come together because they share one decimal mark.
 
-    `all_cells` are those of the whole file, which are looked at only if that mark is in doubt.
+    `all_cells` are those of the whole file, which are looked at only if that mark is ambiguous.
     """
     mark = _decimal_mark(columns.values(), separator)
-    doubtful = [
+    ambiguous = [
         cells for name, cells in columns.items() if name not in _ANGLES and _may_be_grouped(cells, mark)
     ]
-    if doubtful and (mark, separator) != (".", ","):
+    if ambiguous and (mark, separator) != (".", ","):
         angles = (cell for name in _ANGLES for cell in columns.get(name, ()))
         proven = _proven_marks(all_cells) | {mark for cell in angles for mark in ".," if mark in cell}
-        # Whole numbers beside 1.200, as in 950, are what grouping looks like.
-        has_whole = any(cell.strip().isdecimal() for cells in doubtful for cell in cells)
+        # Whole numbers beside 1.200, as in 950, suggest that the point groups thousands.
+        has_whole = any(cell.strip().isdecimal() for cells in ambiguous for cell in cells)
         mark = mark if proven == {mark} or not (proven or has_whole) else None
     return {name: _parse_column(name, cells, lines, mark) for name, cells in columns.items()}
 
@@ -87,7 +87,7 @@ def _may_be_grouped(cells: list[str], mark: str | None) -> bool:
 
 
 def _proven_marks(cells: Iterable[str]) -> set[str]:
-    """The marks that some number uses as a decimal one, beyond doubt."""
+    """The marks that some number uses unambiguously as its decimal mark."""
     numbers = (_DECIMAL.fullmatch(text) for cell in cells if not _AMBIGUOUS.fullmatch(text := cell.strip()))
     return {number[1] for number in numbers if number}
 
@@ -127,7 +127,7 @@ def _parse_cell(name: str, cell: str, line: int, mark: str | None) -> float:
         )
     with suppress(ValueError):
         value = float(_ungrouped(text).replace(",", "."))
-        if math.isfinite(value) and "_" not in text:  # Python alone reads 1_2 as 12.
+        if math.isfinite(value) and "_" not in text:  # float() reads 1_2 as 12.
             return value
     if name in _ANGLES and re.search(r"\d\s*[°'NSEW]|^[NSEW]\s*\d", text.upper()):
         raise TableError(

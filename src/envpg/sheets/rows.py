@@ -35,12 +35,12 @@ class Header(NamedTuple):
     line: int
     separator: str
     titles: list[str]
-    numeric: dict[str, int]  # the place of each column of numbers that is wanted
+    numeric: dict[str, int]  # the index of each column of numbers that is wanted
     label: int | None = None  # that of the column which names the rows
 
     @property
     def has_commas(self) -> bool:
-        """Whoever separates with commas does not group thousands with points."""
+        """Whether the file is comma-separated, in which case points do not group thousands."""
         return self.separator == "," and len(self.titles) > 1
 
 
@@ -56,7 +56,7 @@ class Sheet(NamedTuple):
 def opened(path: str | Path) -> Iterator[TextIO]:
     """A UTF-8 file, whose faults are raised as an `InputError` with its name."""
     collecting = gc.isenabled()
-    gc.disable()  # Looking for cycles among millions of new objects takes longer than reading them.
+    gc.disable()  # Garbage collection of millions of new objects takes longer than reading them.
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             yield file
@@ -90,7 +90,7 @@ def titled(name: str, titles: list[str]) -> list[int]:
 
 
 def read_sheet(file: TextIO, find_header: Callable[[list[str]], Header]) -> Sheet:
-    """`find_header` is given the first lines."""
+    """Read the columns that `find_header` picks from the file's first lines."""
     top = list(islice(file, MAX_HEADER_LINE))
     header = find_header(top)
     text = [*top[header.line - 1 :], *file]
@@ -101,7 +101,7 @@ def read_sheet(file: TextIO, find_header: Callable[[list[str]], Header]) -> Shee
 
 
 def _plain_sheet(text: list[str], header: Header) -> Sheet | None:
-    """NumPy reads a table over twice as fast, but only one in which there is nothing to interpret."""
+    """A fast path through NumPy, over twice as fast. None if any cell needs interpreting."""
     whole, wanted = "".join(text[1:]).lower(), set(header.numeric.values())
     words = len(wanted) < len(header.titles) and _TOTAL_WORD.search(whole)
     is_quoted = '"' in whole or text[0].count('"') % 2
@@ -123,7 +123,7 @@ def _plain_sheet(text: list[str], header: Header) -> Sheet | None:
 
 
 def _looks_grouped(values: NDArray[np.float64], text: str) -> bool:
-    """Whether these are what thousands that are grouped with points would be read as."""
+    """Whether these could be whole numbers such as 1.200, whose point was misread as a decimal one."""
     fractions = values[values % 1 != 0]
     has_three_decimals = (abs(fractions) >= 1).all() and (fractions.round(3) == fractions).all()
     return bool(has_three_decimals and (fractions.size or ".000" in text))
@@ -210,7 +210,7 @@ def refuse_unlabelled_total(sheet: Sheet) -> None:
 
 
 def _aligned(rows: Iterator[Row], header: Header) -> Iterator[Row]:
-    """The rows, padded to the header's width. None may have cells that slid out of their columns."""
+    """The rows, padded to the header's width. None may have cells shifted into other columns."""
     width = max(index for index, title in enumerate(header.titles, 1) if title.strip())
     # An unquoted 1,5 can push an empty last cell out, which looks like a trailing separator.
     # The two differ in that a trailing separator is on every row.
