@@ -51,7 +51,26 @@ def read_points(file: TextIO, columns: Columns) -> Sheet:
 
 
 def read_zones(path: str | Path, geographic: bool) -> Any:
-    """The polygons in a file as one Shapely geometry: in longitude and latitude, or else as they stand."""
+    """Read no-fly zones from a GeoJSON file of polygons.
+
+    Args:
+        path: The file.
+        geographic: Whether the users are. If so, the zones are converted from the file's `crs` to longitude
+            and latitude. Otherwise their coordinates are kept as they are.
+
+    Returns:
+        One Shapely geometry, for the `no_fly` of a `Site`.
+
+    Raises:
+        InputError: If the file is not GeoJSON, or holds a geometry that is broken or has no area.
+
+    Example:
+        >>> from pathlib import Path
+        >>> triangle = '{"type": "Polygon", "coordinates": [[[0, 0], [2, 0], [0, 2], [0, 0]]]}'
+        >>> _ = Path("zones.geojson").write_text(triangle)
+        >>> envpg.relay.read_zones("zones.geojson", geographic=False).area
+        2.0
+    """
     import shapely
 
     with opened(path) as file:

@@ -111,10 +111,23 @@ class Routes:
 
 @dataclass(frozen=True, eq=False)
 class Plan(Routes):
-    solution: "Solution"  # in the site's own coordinates
-    relay_costs: np.ndarray  # of delivering a message from each sender
+    """The result of `plan_relays`. Targets are numbered from 0: new relays, fixed ones, and then bases.
+
+    Attributes:
+        relays: The positions of the new and the fixed relays, in the site's own coordinates.
+        altitudes: Their altitudes in m, which are 0 without the air-to-ground model.
+        relay_targets: Each relay's intended target.
+        user_targets: Each user's intended target, or -1 if the user is left out.
+        solution: The underlying `Solution`, with its design in the site's own coordinates.
+        relay_costs: The expected cost of delivering a message from each relay.
+        user_costs: The same from each user.
+        k_means_cost: The cost of weighted k-means with optimal routes, ignoring the limits.
+    """
+
+    solution: "Solution"
+    relay_costs: np.ndarray
     user_costs: np.ndarray
-    k_means_cost: float  # of weighted k-means with the best routes, which ignores the limits
+    k_means_cost: float
 
     @property
     def cost(self) -> float:

@@ -26,7 +26,24 @@ LOCAL = Exact(starts=1, moves=0)
 
 
 def plan_relays(site: Site, method: Any = None, *, start: ArrayLike | None = None, **options: Any) -> Plan:
-    """Place the relays and route every message. `method` and `options` are those of `envpg.solve`."""
+    """Place the relays and route every message, at the least mean cost per message.
+
+    Args:
+        site: The users, bases, link costs and limits.
+        method: As for `envpg.solve`. By default "exact".
+        start: Initial positions of the new relays, in the site's own coordinates. By default the exact
+            method starts from weighted k-means.
+        **options: Passed to `envpg.solve`, such as `seed`, `steps` and `executor`.
+
+    Returns:
+        The plan. If it violates a limit, `plan.solution.status` and `plan.breaches()` say which.
+
+    Example:
+        >>> site = envpg.relay.Site(envpg.relay.Users.at([[0, 0]]), base=(6, 8), relays=1)
+        >>> plan = envpg.relay.plan_relays(site)
+        >>> plan.relays.round(3).tolist(), round(plan.cost, 3)
+        ([[3.0, 4.0]], 50.0)
+    """
     began = time.perf_counter()
     builder = Builder(site)
     rng = np.random.default_rng(0)

@@ -216,6 +216,21 @@ def spanning_tree_hops(targets: Array, relays: int) -> Array:
 
 
 def relay_problem(site: Site, start: ArrayLike | None = None) -> Problem:
-    """The whole site as one problem. `site.frame.to_plane` gives its design's coordinates."""
+    """State a site as an ordinary problem, for `envpg.solve`, `envpg.evaluate` and the like.
+
+    Args:
+        site: The users, bases, link costs and limits.
+        start: Initial positions of the new relays, in the site's own coordinates.
+
+    Returns:
+        A problem whose design holds "relays", in the coordinates of `site.frame.to_plane`, and "altitudes"
+        under the air-to-ground model. Its constraints are the site's limits.
+
+    Example:
+        >>> site = envpg.relay.Site(envpg.relay.Users.at([[0, 0]]), base=(6, 8), relays=1)
+        >>> problem = envpg.relay.relay_problem(site)
+        >>> round(envpg.optimal_policy(problem, {"relays": site.frame.to_plane([[3, 4]])}).cost, 3)
+        50.0
+    """
     builder = Builder(site)
     return builder.placement(builder.demand, site.points, SINGLE_STAGE_PENALTY, builder.start_design(start))

@@ -17,7 +17,26 @@ MAX_BYTES = 1_000_000_000
 
 
 def read_users(path: str | Path, **columns: str | None) -> Users:
-    """Read CSV or GeoJSON, or raise an `InputError` that names the fix."""
+    """Read users from a CSV file or from GeoJSON points.
+
+    Args:
+        path: A UTF-8 table, or a file that ends in .geojson or .json.
+        **columns: The titles of columns that do not have their usual names, under the keywords `x`, `y`,
+            `lat`, `lon`, `weight` and `id`.
+
+    Returns:
+        The users in file order. They are geographic if the file gives latitude and longitude.
+
+    Raises:
+        InputError: If the file is invalid or ambiguous. The message names the line and the fix.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("users.csv").write_text("name,lat,lon,homes\\nMill,51.5,-0.1,3\\nFarm,51.6,-0.2,1\\n")
+        >>> users = envpg.relay.read_users("users.csv", weight="homes")
+        >>> users.ids, users.weights.tolist(), users.geographic
+        (('Mill', 'Farm'), [3.0, 1.0], True)
+    """
     named = Columns(**columns).checked()
     with opened(path) as file:
         if (size := Path(path).stat().st_size) > MAX_BYTES:

@@ -51,7 +51,28 @@ def write_plans(
     progress: bool = False,
     executor: Executor | None = None,
 ) -> dict[str, Any]:
-    """Do what `envpg relay` does, and return result.json's content. `counts` asks for a curve of plans."""
+    """Plan a site and write a run folder, as `envpg relay` does.
+
+    Args:
+        site: The users, bases, link costs and limits.
+        out: The folder to write.
+        counts: Numbers of new relays, in place of `site.relays`. Each gets a plan, and their costs a curve.
+        method: "exact", "learn" or "paper".
+        steps: A cap on the simulator steps of each plan.
+        seed: The random seed.
+        force: Whether to replace a run that is already in `out`.
+        progress: Whether to show a progress bar.
+        executor: Runs the counts, or else the candidates of the search, in parallel.
+
+    Returns:
+        The content of result.json.
+
+    Example:
+        >>> site = envpg.relay.Site(envpg.relay.Users.at([[0, 0]]), base=(6, 8), relays=1)
+        >>> result = envpg.relay.write_plans(site, "run")
+        >>> result["status"], round(result["cost"], 3)
+        ('solved', 50.0)
+    """
     with open_job(site, Path(out), counts, method, steps, seed, force) as job:
         return carry_on_plans(Path(out), job, progress, executor)
 
@@ -94,7 +115,22 @@ def open_job(
 def resume_plans(
     run: str | Path, *, progress: bool = False, executor: Executor | None = None
 ) -> dict[str, Any]:
-    """Carry on a relay run, and return result.json's content."""
+    """Continue a relay run that was interrupted or killed. A finished run is only read.
+
+    Args:
+        run: The folder of `write_plans` or `envpg relay`. The input files are not needed.
+        progress: Whether to show a progress bar.
+        executor: As for `write_plans`.
+
+    Returns:
+        The content of result.json.
+
+    Example:
+        >>> site = envpg.relay.Site(envpg.relay.Users.at([[0, 0]]), base=(6, 8), relays=1)
+        >>> _ = envpg.relay.write_plans(site, "run")
+        >>> envpg.relay.resume_plans("run")["status"]
+        'solved'
+    """
     with reopened(Path(run)) as job:
         return carry_on_plans(Path(run), job, progress, executor)
 

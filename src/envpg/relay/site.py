@@ -39,31 +39,64 @@ METRES = {
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """Users, bases, and the radio between them. Places are given as the users' positions are.
+    """A relay planning task: users, bases, link costs and hard limits.
 
-    Lengths are in km for geographic users, and else in the users' own unit. docs/relays.md has the details.
+    Places are in the users' coordinates. Lengths are in km for geographic users, and otherwise in the users'
+    own unit. docs/relays.md has the details.
+
+    Args:
+        users: The senders of messages.
+        base: Where messages must arrive: one place, or several.
+        relays: How many new relays to place.
+        reliability: The probability that a hop reaches its target, the paper's κ. Otherwise it slips to
+            another target.
+        sharpness: The paper's η. A slip's probability is proportional to exp(-sharpness * length²).
+        hop_cost: A cost added for every hop.
+        fixed: The places of relays that already exist.
+        direct: Whether users may send straight to a base.
+        exponent: A hop costs its length to this power.
+        backhaul_weight: A factor on the cost of hops that leave a relay.
+        air_to_ground: "suburban", "urban", "dense-urban" or "high-rise". That terrain's path loss replaces
+            the power of the length, and altitudes are optimised too.
+        ceiling: The highest altitude in m, for `air_to_ground`.
+        frequency: The carrier frequency in GHz, for `air_to_ground`.
+        unit_metres: Metres per unit of x and y, for `air_to_ground`. By default as their titles say, or 1.
+        access_range: The longest intended hop from a user.
+        backhaul_range: The longest intended hop from a relay.
+        min_separation: The least distance from a new relay to any other.
+        no_fly: Shapely polygons that new relays must stay out of, longitude first if geographic.
+        partial: Whether users beyond `access_range` may be left out.
+
+    Raises:
+        InputError: If a setting is invalid, or is probably mistyped or in the wrong unit.
+
+    Example:
+        >>> users = envpg.relay.Users.at([[0, 0], [4, 0], [0, 4]])
+        >>> site = envpg.relay.Site(users, base=(7, 5), relays=2, fixed=[(5, 4)], access_range=3)
+        >>> site.all_relays, site.warnings
+        (3, [])
     """
 
     users: Users
-    base: ArrayLike  # one place, or several
-    relays: int  # how many to place
-    reliability: float = 1.0  # the probability that a hop reaches its target: the paper's κ
-    sharpness: float = 100.0  # a slip's weight is exp(-sharpness * length²): the paper's η
+    base: ArrayLike
+    relays: int
+    reliability: float = 1.0
+    sharpness: float = 100.0
     hop_cost: float = 0.0
     _: KW_ONLY
-    fixed: ArrayLike = ()  # relays already in place
-    direct: bool = False  # whether users may send straight to a base
+    fixed: ArrayLike = ()
+    direct: bool = False
     exponent: float = 2.0
     backhaul_weight: float = 1.0
-    air_to_ground: str | None = None  # a terrain, whose path loss replaces the power of the length
-    ceiling: float = 120.0  # m
-    frequency: float = 2.0  # GHz
-    unit_metres: float | None = None  # the length of a planar unit; by default as its title says, or 1
+    air_to_ground: str | None = None
+    ceiling: float = 120.0
+    frequency: float = 2.0
+    unit_metres: float | None = None
     access_range: float | None = None
     backhaul_range: float | None = None
     min_separation: float | None = None
-    no_fly: Any = None  # Shapely polygons, with longitude first if geographic
-    partial: bool = False  # whether users out of reach may be left out
+    no_fly: Any = None
+    partial: bool = False
 
     def __post_init__(self) -> None:
         self._check_counts()

@@ -19,13 +19,24 @@ FAR = 10
 
 @dataclass(frozen=True)
 class Users:
-    """In file order. Positions are rows of x and y or, if `geographic`, of latitude and longitude."""
+    """The senders of messages. `Users.at` and `read_users` build them from checked input.
+
+    Args:
+        positions: A row for each user: x and y or, if `geographic`, latitude and longitude.
+        weights: How often each user sends, relative to the others.
+        ids: A name for each user.
+        geographic: Whether positions are in degrees.
+        unit: The unit of x and y. "" means planar in an unknown unit, and None that they may be degrees.
+
+    Example:
+        >>> envpg.relay.Users.at([[0, 0], [4, 0]], weights=[2, 1]).ids
+        ('user-1', 'user-2')
+    """
 
     positions: NDArray[np.float64]
     weights: NDArray[np.float64]
     ids: tuple[str, ...]
     geographic: bool = False
-    # Of x and y: "" if they are known to be planar, and None if nothing says that they are not degrees.
     unit: str | None = None
 
     @staticmethod
@@ -36,9 +47,21 @@ class Users:
         *,
         geographic: bool | None = None,
     ) -> "Users":
-        """Users from arrays. Those without an id are user-1, user-2 and so on.
+        """Build users from arrays.
 
-        Positions are planar unless `geographic` is true. False also vouches that they are not degrees.
+        Args:
+            positions: A row of two coordinates for each user.
+            weights: How often each user sends. By default they are equal.
+            ids: Names. Users without one are user-1, user-2 and so on.
+            geographic: True for latitude and longitude. Otherwise positions are planar, and False also
+                turns off the checks for planar coordinates that look like degrees.
+
+        Returns:
+            The users, in the order given.
+
+        Example:
+            >>> envpg.relay.Users.at([[51.5, -0.1]], ids=["Mill"], geographic=True).weights.tolist()
+            [1.0]
         """
         positions = np.array(positions, dtype=float)
         if positions.shape[1:] != (2,) or not positions.size or not np.isfinite(positions).all():

@@ -166,7 +166,25 @@ def _refuse_named_totals(numbers: dict[str, NDArray], lines: list[int], rows: li
 
 
 def read_columns(path: str | Path, *names: str) -> list[NDArray[np.float64]]:
-    """The columns of numbers with these titles, in any case, from a CSV file however it was saved."""
+    """Read columns of numbers from a CSV file, whatever its separator, decimal mark and title rows.
+
+    Args:
+        path: A UTF-8 text file.
+        *names: The titles of the columns. Case, spacing and a unit in brackets may be left out.
+
+    Returns:
+        An array of floats for each name, in the order of the names.
+
+    Raises:
+        InputError: If a column is missing, a number is invalid or ambiguous, or a row is a total.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("load.csv").write_text("Hour;Load (kW)\\n0;1,5\\n1;2,25\\n")
+        >>> (load,) = envpg.sheets.read_columns("load.csv", "load")
+        >>> load.tolist()
+        [1.5, 2.25]
+    """
 
     def find_header(top: list[str]) -> Header:
         seen: list[str] = []
