@@ -122,3 +122,20 @@ def test_bad_input_gets_one_line_and_writes_nothing(relay, tmp_path, capsys, opt
     out, err = capsys.readouterr()
     assert message in err
     assert (out, err.count("\n"), len(list(tmp_path.iterdir()))) == ("", 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "air"),
+    [((), ""), (("--air-to-ground", "urban", "--unit-metres", "100"), "ceiling frequency metres")],
+)
+def test_the_saved_keys_do_not_follow_renames_in_the_code(relay, tmp_path, options, air):
+    assert relay(*options) == 0
+    result = json.loads((tmp_path / "run" / "result.json").read_text(encoding="utf-8"))
+    assert (
+        " ".join(result["site"])
+        == (
+            "users equal_weights axes bases fixed no_fly relays reliability sharpness hop_cost direct exponent "
+            f"backhaul_weight access_range backhaul_range min_separation partial air_to_ground {air}"
+        ).strip()
+    )
+    assert result["plan"]["doubts"] == []
