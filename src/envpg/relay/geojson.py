@@ -36,12 +36,11 @@ def read_points(file: TextIO, columns: Columns) -> Sheet:
         feature["properties"] if isinstance(feature.get("properties"), dict) else {} for feature in features
     ]
     titles = list(dict.fromkeys(title for entries in properties for title in entries))
-    weight, label = (columns.place(role, titles, None) for role in ("weight", "id"))
+    weight, label = (columns.index_of(role, titles, None) for role in ("weight", "id"))
     if weight is not None:
+        cells = [_text(entries.get(titles[weight])) for entries in properties]
         try:
-            found |= parse_numbers(
-                {"weight": [_text(entries.get(titles[weight])) for entries in properties]}, numbers, ","
-            )
+            found |= parse_numbers({"weight": cells}, numbers, ",")
         except TableError as error:
             raise TableError(f"feature {error.line}: {error}") from None
     labels = (
@@ -52,7 +51,26 @@ def read_points(file: TextIO, columns: Columns) -> Sheet:
 
 
 def read_zones(path: str | Path, geographic: bool) -> Any:
-    """The polygons in a file as one Shapely geometry: in longitude and latitude, or else as they stand."""
+    """Read no-fly zones from a GeoJSON file of polygons.
+
+    Args:
+        path: The file.
+        geographic: Whether the users are. If so, the zones are converted from the file's `crs` to longitude
+            and latitude. Otherwise their coordinates are kept as they are.
+
+    Returns:
+        One Shapely geometry, for the `no_fly` of a `Site`.
+
+    Raises:
+        InputError: If the file is not GeoJSON, or holds a geometry that is broken or has no area.
+
+    Example:
+        >>> from pathlib import Path
+        >>> triangle = '{"type": "Polygon", "coordinates": [[[0, 0], [2, 0], [0, 2], [0, 0]]]}'
+        >>> _ = Path("zones.geojson").write_text(triangle)
+        >>> envpg.relay.read_zones("zones.geojson", geographic=False).area
+        2.0
+    """
     import shapely
 
     with opened(path) as file:
@@ -73,7 +91,7 @@ def read_zones(path: str | Path, geographic: bool) -> Any:
 
 
 def _polygons(number: int, feature: dict[str, Any]) -> list[Any]:
-    """A feature without a geometry is nowhere, as RFC 7946 allows."""
+    """A feature's polygons. RFC 7946 allows a null geometry, which has none."""
     import shapely
 
     if feature.get("geometry", {}) is None:
@@ -127,7 +145,7 @@ class _ReferenceSystem:
         if document.get("crs"):
             import pyproj
 
-            with _fitting_crs():
+            with _crs_errors():
                 name = document["crs"]["properties"]["name"]
                 self.transformer = pyproj.Transformer.from_crs(name, "OGC:CRS84", always_xy=True)
 
@@ -135,12 +153,12 @@ class _ReferenceSystem:
         """Rows of longitude and latitude."""
         if self.transformer is None:
             return points.astype(float)
-        with _fitting_crs():
+        with _crs_errors():
             return np.column_stack(self.transformer.transform(*points.T.tolist(), errcheck=True))
 
 
 @contextmanager
-def _fitting_crs() -> Iterator[None]:
+def _crs_errors() -> Iterator[None]:
     import pyproj
 
     try:

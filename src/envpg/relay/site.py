@@ -1,6 +1,6 @@
-"""What a planner states, checked without importing JAX."""
+"""The inputs of a relay plan, checked without importing JAX."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -11,18 +11,19 @@ from numpy.typing import ArrayLike
 from envpg.errors import SettingError
 from envpg.limits import is_whole
 from envpg.relay.air import TERRAINS
-from envpg.relay.doubts import check_geography, check_planar, check_zones, doubts_about
+from envpg.relay.checks import check_geographic, check_planar, check_zones, site_warnings
 from envpg.relay.frame import Flat, Frame, Globe
 from envpg.relay.polygons import parts_of
-from envpg.relay.users import Users, off_the_globe
+from envpg.relay.users import Users, could_be_degrees, off_the_globe
 
 MAX_RELAYS, MAX_BASES = 200, 100
-# The exact backup holds some float64 arrays of this size.
+# Users times targets. The exact Bellman backup holds several float64 arrays of this size.
 MAX_LINKS = 45_000_000
 MAX_EXPONENT = 8
-# Learners square costs in float32.
-COSTS = 1e-14, 1e16
+# The allowed range of a hop's cost, since learners square costs in float32.
+COST_RANGE = 1e-14, 1e16
 LOWEST_ALTITUDE = 10.0  # m
+LENGTHS = "access_range", "backhaul_range", "min_separation"
 # The units that a column's title may give.
 METRES = {
     name: metres
@@ -38,47 +39,93 @@ METRES = {
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """Users, bases, and the radio between them. Places are given as the users' positions are.
+    """A relay planning task: users, bases, link costs and hard limits.
 
-    Lengths are in km for geographic users, and else in the users' own unit. docs/relays.md has the details.
+    Places are in the users' coordinates. Lengths are in km for geographic users, and otherwise in the users'
+    own unit. docs/relays.md has the details.
+
+    Args:
+        users: The senders of messages.
+        base: Where messages must arrive: one place, or several.
+        relays: How many new relays to place.
+        reliability: The probability that a hop reaches its target, the paper's κ. Otherwise it slips to
+            another target.
+        sharpness: The paper's η. A slip's probability is proportional to exp(-sharpness * length²).
+        hop_cost: A cost added for every hop.
+        fixed: The places of relays that already exist.
+        direct: Whether users may send straight to a base.
+        exponent: A hop costs its length to this power.
+        backhaul_weight: A factor on the cost of hops that leave a relay.
+        air_to_ground: "suburban", "urban", "dense-urban" or "high-rise". That terrain's path loss replaces
+            the power of the length, and altitudes are optimised too.
+        ceiling: The highest altitude in m, for `air_to_ground`.
+        frequency: The carrier frequency in GHz, for `air_to_ground`.
+        unit_metres: Metres per unit of x and y, for `air_to_ground`. By default as their titles say, or 1.
+        access_range: The longest intended hop from a user.
+        backhaul_range: The longest intended hop from a relay.
+        min_separation: The least distance from a new relay to any other.
+        no_fly: Shapely polygons that new relays must stay out of, longitude first if geographic.
+        partial: Whether users beyond `access_range` may be left out.
+
+    Raises:
+        InputError: If a setting is invalid, or is probably mistyped or in the wrong unit.
+
+    Example:
+        >>> users = envpg.relay.Users.at([[0, 0], [4, 0], [0, 4]])
+        >>> site = envpg.relay.Site(users, base=(7, 5), relays=2, fixed=[(5, 4)], access_range=3)
+        >>> site.all_relays, site.warnings
+        (3, [])
     """
 
     users: Users
-    base: ArrayLike  # one place, or several
-    relays: int  # how many to place
-    reliability: float = 1.0  # the chance that a hop reaches its target: the paper's κ
-    sharpness: float = 100.0  # a slip's weight is exp(-sharpness * length²): the paper's η
+    base: ArrayLike
+    relays: int
+    reliability: float = 1.0
+    sharpness: float = 100.0
     hop_cost: float = 0.0
     _: KW_ONLY
-    fixed: ArrayLike = ()  # relays already in place
-    direct: bool = False  # whether users may send straight to a base
+    fixed: ArrayLike = ()
+    direct: bool = False
     exponent: float = 2.0
     backhaul_weight: float = 1.0
-    air_to_ground: str | None = None  # a terrain, whose path loss replaces the power of the length
-    ceiling: float = 120.0  # m
-    frequency: float = 2.0  # GHz
-    unit_metres: float | None = None  # the length of a planar unit; by default as its title says, or 1
+    air_to_ground: str | None = None
+    ceiling: float = 120.0
+    frequency: float = 2.0
+    unit_metres: float | None = None
     access_range: float | None = None
     backhaul_range: float | None = None
     min_separation: float | None = None
-    no_fly: Any = None  # Shapely polygons, with longitude first if geographic
-    partial: bool = False  # whether users out of reach may be left out
+    no_fly: Any = None
+    partial: bool = False
 
     def __post_init__(self) -> None:
         self._check_counts()
         self._check_numbers()
-        if self.users.geographic:
-            check_geography(self)
+        users, places = self.users, {"base": self.bases, "fixed": self.fixed_relays}
+        lengths = {name: length for name in LENGTHS if (length := getattr(self, name))}
+        if users.geographic:
+            check_geographic(users, places, lengths, self.frame.centre)
         else:
-            check_planar(self)
+            degrees = users.unit is None and self.unit_metres is None and could_be_degrees(users.positions)
+            assumes_metres = self.air_to_ground and not self.unit_metres and users.unit not in METRES
+            check_planar(users, places, lengths, degrees, self.ceiling if assumes_metres else None)
         if self.no_fly is not None:
-            check_zones(self)
-        if (span := self.span) and not self.air_to_ground and not COSTS[0] <= span**self.exponent <= COSTS[1]:
-            least, most = np.power(COSTS, 1 / self.exponent)
+            check_zones(self.no_fly, users, self.frame, self.span)
+        if (
+            (span := self.span)
+            and not self.air_to_ground
+            and not COST_RANGE[0] <= span**self.exponent <= COST_RANGE[1]
+        ):
+            least, most = np.power(COST_RANGE, 1 / self.exponent)
             raise SettingError(
                 "base",
                 f"and users span {span:.3g} units, outside {least:.3g} to {most:.3g}: use another unit",
             )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments of the constructor, by name."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def bases(self) -> np.ndarray:
@@ -102,18 +149,14 @@ class Site:
 
     @property
     def metres(self) -> float:
-        """In one unit of length."""
-        return 1000.0 if self.users.geographic else self.stated_metres or 1.0
-
-    @property
-    def stated_metres(self) -> float | None:
-        return self.unit_metres or METRES.get(self.users.unit or "")
+        """Metres per unit of length."""
+        return 1000.0 if self.users.geographic else self.unit_metres or METRES.get(self.users.unit or "", 1.0)
 
     @cached_property
     def frame(self) -> Frame:
         if self.users.geographic:
             return Globe.around(np.vstack([self.users.positions, self.bases, self.fixed_relays]))
-        places = self._counted(self.users.positions, self.bases, self.fixed_relays)
+        places = self._relevant(self.users.positions, self.bases, self.fixed_relays)
         return Flat((places.min(axis=0) + places.max(axis=0)) / 2)
 
     @cached_property
@@ -128,8 +171,8 @@ class Site:
 
     @cached_property
     def corners(self) -> np.ndarray:
-        """The lowest and the highest corner of the box around all that matters, in the plane."""
-        places = self._counted(self.points, self.anchors)
+        """The lower and upper corner of the bounding box of users, fixed relays and bases, in the plane."""
+        places = self._relevant(self.points, self.anchors)
         return np.array([places.min(axis=0), places.max(axis=0)])
 
     @property
@@ -142,12 +185,12 @@ class Site:
         return max(0, 4 - int(np.floor(np.log10((self.span or 1) / (100 if self.users.geographic else 1)))))
 
     @cached_property
-    def doubts(self) -> list[str]:
-        """What is allowed, but probably not meant."""
-        return list(doubts_about(self))
+    def warnings(self) -> list[str]:
+        """Messages about input that is valid but probably a mistake."""
+        return list(site_warnings(self.users, self.bases, self.no_fly, self.frame, self.span))
 
-    def _counted(self, users: np.ndarray, *others: np.ndarray) -> np.ndarray:
-        """A user without weight matters only where it must be in range."""
+    def _relevant(self, users: np.ndarray, *others: np.ndarray) -> np.ndarray:
+        """The places that set the site's size. Users of weight 0 count only under an access range."""
         return np.vstack([users[(self.users.weights > 0) | (self.access_range is not None)], *others])
 
     def _places(self, name: str, given: ArrayLike) -> np.ndarray:
@@ -188,7 +231,7 @@ class Site:
         require("frequency", 0.01, 300, "be in GHz, from 0.01 to 300")
         for name in ("sharpness", "hop_cost", "backhaul_weight"):
             require(name, 0, huge, "be a finite number, 0 or more")
-        for name in ("unit_metres", "access_range", "backhaul_range", "min_separation"):
+        for name in ("unit_metres", *LENGTHS):
             if getattr(self, name) is not None:
                 require(name, tiny, huge, "be a finite number above 0")
         if self.air_to_ground not in (None, *TERRAINS):

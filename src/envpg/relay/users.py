@@ -9,23 +9,34 @@ from numpy.typing import ArrayLike, NDArray
 from envpg.errors import InputError
 
 MAX_USERS = 2_000_000
-# No land lies within five degrees of 0,0, so real users this far from it have none there.
+# No land lies within five degrees of 0,0, so a row at 0,0 is an error if the others are this far away.
 OPEN_SEA = 3.0
 # In metres on a national grid, real places are farther than this from the origin.
 GRID_OFFSET = 10_000.0
-# A place this many times as far from every user as they are spread is probably a mistake.
+# A place this many times as far from every user as the users' own extent is probably a mistake.
 FAR = 10
 
 
 @dataclass(frozen=True)
 class Users:
-    """In file order. Positions are rows of x and y or, if `geographic`, of latitude and longitude."""
+    """The senders of messages. `Users.at` and `read_users` build them from checked input.
+
+    Args:
+        positions: A row for each user: x and y or, if `geographic`, latitude and longitude.
+        weights: How often each user sends, relative to the others.
+        ids: A name for each user.
+        geographic: Whether positions are in degrees.
+        unit: The unit of x and y. "" means planar in an unknown unit, and None that they may be degrees.
+
+    Example:
+        >>> envpg.relay.Users.at([[0, 0], [4, 0]], weights=[2, 1]).ids
+        ('user-1', 'user-2')
+    """
 
     positions: NDArray[np.float64]
     weights: NDArray[np.float64]
     ids: tuple[str, ...]
     geographic: bool = False
-    # Of x and y: "" if they are known to be planar, and None if nothing says that they are not degrees.
     unit: str | None = None
 
     @staticmethod
@@ -36,9 +47,21 @@ class Users:
         *,
         geographic: bool | None = None,
     ) -> "Users":
-        """Users from arrays. Those without an id are user-1, user-2 and so on.
+        """Build users from arrays.
 
-        Positions are planar unless `geographic` is true. False also vouches that they are not degrees.
+        Args:
+            positions: A row of two coordinates for each user.
+            weights: How often each user sends. By default they are equal.
+            ids: Names. Users without one are user-1, user-2 and so on.
+            geographic: True for latitude and longitude. Otherwise positions are planar, and False also
+                turns off the checks for planar coordinates that look like degrees.
+
+        Returns:
+            The users, in the order given.
+
+        Example:
+            >>> envpg.relay.Users.at([[51.5, -0.1]], ids=["Mill"], geographic=True).weights.tolist()
+            [1.0]
         """
         positions = np.array(positions, dtype=float)
         if positions.shape[1:] != (2,) or not positions.size or not np.isfinite(positions).all():
@@ -74,14 +97,14 @@ def off_the_globe(positions: NDArray[np.float64]) -> tuple[int, str] | None:
 
 
 def could_be_degrees(points: NDArray[np.float64]) -> bool:
-    """Whether rows of x and y might be longitude and latitude, in either order. A grid's are whole."""
+    """Whether rows of x and y might be longitude and latitude, in either order. Integers suggest a grid."""
     sizes = np.sort(abs(points).max(axis=0))
     return bool(sizes[0] <= 90 and sizes[1] <= 360 and (points % 1).any())
 
 
 def stray_user(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
     """The first row that lies far from the others because of a mistake, and that mistake."""
-    return _failed_geocode(positions, geographic) or _lone_slip(positions, geographic)
+    return _failed_geocode(positions, geographic) or _mistyped_outlier(positions, geographic)
 
 
 def _failed_geocode(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
@@ -90,13 +113,13 @@ def _failed_geocode(positions: NDArray[np.float64], geographic: bool) -> tuple[i
         return None
     others = positions[~is_zero]
     gap = np.linalg.norm(others, axis=1).min(initial=np.inf)
-    spread = np.ptp(others, axis=0).max() if len(others) else 0.0
+    extent = np.ptp(others, axis=0).max() if len(others) else 0.0
     if geographic:
-        is_stray = gap > OPEN_SEA or (spread and gap > 3 * spread)
+        is_stray = gap > OPEN_SEA or (extent and gap > 3 * extent)
     elif len(others) < 3:
         is_stray = False
     else:
-        is_stray = gap > max(GRID_OFFSET, 2 * spread) or (could_be_degrees(others) and gap > FAR * spread > 0)
+        is_stray = gap > max(GRID_OFFSET, 2 * extent) or (could_be_degrees(others) and gap > FAR * extent > 0)
     what = (
         "0,0 is far from all other users, and is how a failed geocode or an empty cell is often written: "
         "correct it or delete it. If someone is really there, write 0.000001,0"
@@ -104,34 +127,34 @@ def _failed_geocode(positions: NDArray[np.float64], geographic: bool) -> tuple[i
     return (int(is_zero.argmax()), what) if is_stray else None
 
 
-def _lone_slip(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
-    """One far-off row that has a 0, or would lie among the others if it were swapped or had another sign."""
+def _mistyped_outlier(positions: NDArray[np.float64], geographic: bool) -> tuple[int, str] | None:
+    """One outlier that has a 0, or would lie among the others if it were swapped or had another sign."""
     if len(positions) < 4:
         return None
     columns = np.ascontiguousarray(positions.T)  # NumPy reduces along them many times as fast.
     row = int(np.maximum(*abs(columns - columns.mean(axis=1, keepdims=True))).argmax())
     others = np.delete(columns, row, axis=1)
     place, low, high = positions[row], others.min(axis=1), others.max(axis=1)
-    spread, gaps = (high - low).max(), abs(place - place.clip(low, high))
+    extent, gaps = (high - low).max(), abs(place - place.clip(low, high))
     # Across the 180th meridian, a neighbour has the other sign. On a small grid, any place may be meant.
-    if (
-        not max(FAR / 2 * spread, 1 if geographic else GRID_OFFSET / FAR)
-        < gaps.max()
-        < (300 if geographic else np.inf)
-    ):
+    min_gap, max_gap = (1, 300) if geographic else (GRID_OFFSET / FAR, np.inf)
+    if not max(FAR / 2 * extent, min_gap) < gaps.max() < max_gap:
         return None
-    slips = {
-        "its coordinates are probably swapped": [place[::-1]],
-        "it has probably lost a sign": place * [[1, -1], [-1, 1]],
-    }
-    causes = [
-        cause
-        for cause, places in slips.items()
-        if (abs(places - (low + high) / 2) < spread).all(axis=1).any()
-    ]
-    causes += ["its 0 probably stands for a missing value"] * bool(place[gaps.argmax()] == 0)
-    return (
-        (row, f"{place[0]:.10g},{place[1]:.10g} is far from all other users, and {causes[0]}")
-        if causes
-        else None
-    )
+    swapped, *negated = (abs(corrections(place) - (low + high) / 2) < extent).all(axis=1)
+    for applies, cause in (
+        (swapped, "its coordinates are probably swapped"),
+        (any(negated), "it has probably lost a sign"),
+        (place[gaps.argmax()] == 0, "its 0 probably stands for a missing value"),
+    ):
+        if applies:
+            return row, f"{shown(place)} is far from all other users, and {cause}"
+    return None
+
+
+def corrections(place: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The place with its coordinates swapped, with the first negated, and with the second negated."""
+    return np.array([place[::-1], place * (-1, 1), place * (1, -1)])
+
+
+def shown(place: NDArray[np.float64]) -> str:
+    return f"{place[0]:.10g},{place[1]:.10g}"
