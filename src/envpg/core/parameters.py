@@ -175,7 +175,7 @@ class Choice(Integer):
 
 
 def shown(number: float, digits: int = 6) -> str:
-    """With no exponent for a large sum of money."""
+    """A number for display, with no exponent below 1e12."""
     return f"{number:,.0f}" if 10**digits <= abs(number) < 1e12 else f"{number:z,.{digits}g}"
 
 

@@ -29,7 +29,7 @@ def greedy(action_values: Values, valid: Mask) -> Array:
 def surprise(policy: Values, valid: Mask, against_uniform: bool = True) -> Values:
     """What each action adds to its cost at temperature 1: ln(π n) over n valid actions, or the paper's ln π.
 
-    The first is a KL divergence in expectation, so it never pays a policy for circling.
+    The first is a KL divergence in expectation, so it is never negative, and never rewards a cycle.
     """
     count = valid.sum(axis=-1, keepdims=True) if against_uniform else 1
     return jnp.log(jnp.where(policy > 0, policy * count, 1.0))

@@ -129,21 +129,21 @@ class TabularModel(Model):
 
     def faulty(self, design: Design) -> Array:
         tables = self.at(design)
-        *wrong, endless = tables.faults().values()
+        *wrong, infinite = tables.faults().values()
         anywhere: Any = sum(wrong) + sum(jnp.isnan(tables.per_action(costs)) for costs in tables.all_costs)
         fatal = anywhere.any() | ~tables.valid.any(axis=-1).all() | tables.bad_start | tables.bad_flags
-        return jnp.where(fatal, 2, endless.any())
+        return jnp.where(fatal, 2, infinite.any())
 
     def verify(self, design: Design) -> None:
         faults, sums, has_action, bad_start, bad_flags = jax.device_get(_findings(self, design))
         if bad_flags:
             raise InputError(
-                "terminal and valid must hold True or False: for a probability of ending, add a terminal state"
+                "terminal and valid must hold True or False: to end at random, add a terminal state"
             )
         for fault, where in faults.items():
             for state, action in np.argwhere(where)[:1]:
-                probabilities = f": they sum to {sums[state, action]:.6g}" * ("sum" in fault)
-                raise InputError(f"state {state}, action {action} {fault}{probabilities}")
+                detail = f": they sum to {sums[state, action]:.6g}" * ("sum" in fault)
+                raise InputError(f"state {state}, action {action} {fault}{detail}")
         for state in np.flatnonzero(~has_action)[:1]:
             raise InputError(f"state {state} has no valid action: allow one, or mark the state terminal")
         if bad_start:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-# So many outcomes are scattered one by one, which is faster but takes longer to compile.
+# Up to this many outcomes are scattered one by one, which is faster but takes longer to compile.
 FEW_OUTCOMES = 4
 
 
@@ -46,7 +46,7 @@ class Transitions(NamedTuple):
         return self._total(per_outcome, 0.0)
 
     def worst(self, grade: Callable[[Array, Array], Array]) -> Array:
-        """For each row, the highest grade that an outcome's successor and probability get."""
+        """For each row, the maximum of `grade(successor, probability)` over its outcomes."""
         grades = grade(self.successors, self.probabilities).max(axis=-1)
         if (spill := self.spill) is not None:
             grades = grades.at[spill[:2]].max(grade(spill.successors, spill.probabilities))
@@ -97,7 +97,7 @@ class Rows(NamedTuple):
     columns: list[tuple[Array, Array]]  # the same by outcome
     spill: Spill | None
 
-    def onward(self, values: Array) -> Array:
+    def expected_next(self, values: Array) -> Array:
         """P v."""
         total = _row_sums(self.probabilities * _at(values, self.successors))
         if (spill := self.spill) is not None:
@@ -117,7 +117,7 @@ class Rows(NamedTuple):
 
 
 def _row_sums(terms: Array) -> Array:
-    """The sum over the last axis, written so that XLA does not know it for one.
+    """The sum over the last axis, written so that XLA does not recognise it as a sum.
 
     XLA hands a plain sum to a library, and must first write out all its terms: six times as slow.
     """
@@ -126,7 +126,7 @@ def _row_sums(terms: Array) -> Array:
 
 @jax.custom_jvp
 def _means(probabilities: Array, per_outcome: Array, live: Array) -> Array:
-    """Only the derivatives clean the ignored rows first, since that costs a copy of the table."""
+    """Ignored rows may hold NaN. Only the derivatives zero them first, since that copies the table."""
     return jnp.where(live, _row_sums(probabilities * per_outcome), 0.0)
 
 

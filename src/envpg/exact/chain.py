@@ -1,7 +1,7 @@
 """A model's states at one design, and the linear algebra of following a policy there.
 
-A policy is an action for each state, or probabilities [state, action]. Where nothing ever ends, values
-are kept relative: V = x + gain / (1 - γ), with the gain read from x's first entry. That takes the slowest
+A policy is an action for each state, or probabilities [state, action]. Where no state is terminal, values
+are relative: V = x + gain / (1 - γ), with the gain read from x's first entry. That takes the slowest
 mode out of every solve, keeps the digits that a discount near 1 would lose, and at γ = 1 is average cost.
 """
 
@@ -18,7 +18,7 @@ from envpg.core.model import Model
 from envpg.core.softness import state_values
 from envpg.core.space import Design
 from envpg.exact import direct
-from envpg.exact.sweeps import Goal, Linear, settle
+from envpg.exact.sweeps import Linear, Stopping, settle
 
 # Up to here tables are solved densely, which is the faster. Other models stay dense for longer, since they
 # cannot be factorised if sweeps stall. Past that no square matrix is ever built.
@@ -27,7 +27,7 @@ DENSE_TABLES, DENSE_STATES = 100, 300
 NEGLIGIBLE = 1e-12
 # Factors are taken at a discount this far below 1, so that a policy with several recurrent classes has some.
 LEAK = 1e-13
-# Past this many rounds, a search through the states is left to SciPy.
+# After this many steps, a breadth-first search through the states is left to SciPy.
 LONGEST_SEARCH = 5_000
 
 
@@ -55,7 +55,7 @@ class Chain:
     expected cost and its linear part the transition operator.
     """
 
-    def __init__(self, model: Model, design: Design, discount: Any, endless: bool, factorise: bool) -> None:
+    def __init__(self, model: Model, design: Design, discount: Any, relative: bool, factorise: bool) -> None:
         self.valid, self.terminal = model.valid(design), model.terminal(design)
         self.start = model.start(design)
         self.size = len(self.terminal)
@@ -73,7 +73,7 @@ class Chain:
             self.expected = lambda values: (matrix * values).sum(axis=-1)
         # 1 where values are relative, which needs every row to sum to 1.
         self.anchor: Any = 0.0
-        if endless:
+        if relative:
             self.anchor = 1.0 - (self.terminal.any() | self._leaks())
 
     @property
@@ -86,7 +86,7 @@ class Chain:
             return False
         return (self.valid & (abs(self.expected(jnp.ones(self.size)) - 1) > 1e-9)).any()
 
-    def surcharged(self, extra: Any) -> "Chain":
+    def with_added_costs(self, extra: Any) -> "Chain":
         chain = copy(self)
         chain.costs = self.costs + extra
         return chain
@@ -113,7 +113,7 @@ class Chain:
 class PolicyChain:
     """A chain under one policy, which stops outside the `live` states. Its matrix is P."""
 
-    onward: Linear  # v -> P v
+    expected_next: Linear  # v -> P v
     inflow: Linear  # d -> Pᵀ d
 
     def __init__(self, chain: Chain, policy: Array, live: Array) -> None:
@@ -121,25 +121,25 @@ class PolicyChain:
         self.shares = as_probabilities(policy, chain.valid) * live[:, None]
         if chain.matrix is not None:
             self.matrix = matrix = (self.shares[..., None] * chain.matrix).sum(axis=1)
-            self.onward = lambda values: (matrix * values).sum(axis=1)
+            self.expected_next = lambda values: (matrix * values).sum(axis=1)
             self.inflow = lambda visits: (matrix * visits[:, None]).sum(axis=0)
         elif chain.transitions is not None and policy.ndim == 1:
             rows = chain.transitions.rows(policy, live)
-            self.onward, self.inflow = rows.onward, rows.inflow
+            self.expected_next, self.inflow = rows.expected_next, rows.inflow
         else:
-            self.onward = lambda values: state_values(self.shares, chain.expected(values))
-            self.inflow = lambda visits: jax.vjp(self.onward, visits)[1](visits)[0]
+            self.expected_next = lambda values: state_values(self.shares, chain.expected(values))
+            self.inflow = lambda visits: jax.vjp(self.expected_next, visits)[1](visits)[0]
 
-    def totals(self, per_step: Array, guess: Array, goal: Goal) -> tuple[Array, Array]:
+    def totals(self, per_step: Array, guess: Array, stop: Stopping) -> tuple[Array, Array]:
         """Solve x = per_step + γ P x - gain, and say whether that stalled."""
         chain = self.chain
 
         def step(values: Array) -> Array:
-            return chain.discount * self.onward(values) - chain.gain(values)
+            return chain.discount * self.expected_next(values) - chain.gain(values)
 
-        return self._solve(step, per_step * self.live, guess, goal, transposed=False)
+        return self._solve(step, per_step * self.live, guess, stop, transposed=False)
 
-    def occupancy(self, arrivals: Array, guess: Array, goal: Goal) -> tuple[Array, Array]:
+    def occupancy(self, arrivals: Array, guess: Array, stop: Stopping) -> tuple[Array, Array]:
         """Solve d = arrivals + γ Pᵀ d. Where values are relative it gives (1 - γ) d, a distribution."""
         chain = self.chain
         share, first = chain.anchor * chain.discount, jnp.arange(chain.size) == 0
@@ -148,22 +148,22 @@ class PolicyChain:
             return (chain.discount * self.inflow(visits)).at[0].add(-share * visits.sum())
 
         constant = (1 - share) * arrivals + share * arrivals.sum() * first
-        return self._solve(step, constant, jnp.where(guess.any(), guess, arrivals), goal, transposed=True)
+        return self._solve(step, constant, jnp.where(guess.any(), guess, arrivals), stop, transposed=True)
 
     def reaching(self, targets: Array) -> tuple[Array, Array]:
         """The states that lead to `targets`, and whether the search was given up."""
-        return self._closure(targets, self.onward, lambda edges: edges)
+        return self._closure(targets, self.expected_next, lambda edges: edges)
 
     def reached_from(self, sources: Array) -> tuple[Array, Array]:
         return self._closure(sources, self.inflow, lambda edges: (edges[1], edges[0], edges[2]))
 
     def _solve(
-        self, step: Linear, constant: Array, guess: Array, goal: Goal, transposed: bool
+        self, step: Linear, constant: Array, guess: Array, stop: Stopping, transposed: bool
     ) -> tuple[Array, Array]:
         chain = self.chain
         if chain.iterative:
-            return settle(step, chain.discount, constant, guess, goal)
-        # Solving for the residual lets each iteration mend the last one's leak and rounding.
+            return settle(step, chain.discount, constant, guess, stop)
+        # Solving for the residual is iterative refinement, which corrects the leak and the rounding.
         residual = constant + step(guess) - guess
         discount = jnp.minimum(chain.discount, 1 - LEAK * chain.anchor)
         if chain.matrix is None:
@@ -174,19 +174,19 @@ class PolicyChain:
             change = jnp.linalg.solve(system.T if transposed else system, residual)
         return guess + change, jnp.array(False)
 
-    def _closure(self, seeds: Array, spread: Linear, turned: Callable) -> tuple[Array, Array]:
+    def _closure(self, seeds: Array, expand: Linear, oriented: Callable) -> tuple[Array, Array]:
         if self.chain.factorise:
             edges = significant(self.chain.edges(self.shares))
-            return jnp.isfinite(direct.hops(turned(edges), seeds)), jnp.array(False)
+            return jnp.isfinite(direct.hops(oriented(edges), seeds)), jnp.array(False)
 
         def grow(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            found, _, rounds = state
-            more = found | (spread(found.astype(float)) > NEGLIGIBLE)
-            return more, (more != found).any(), rounds + 1
+            found, _, depth = state
+            more = found | (expand(found.astype(float)) > NEGLIGIBLE)
+            return more, (more != found).any(), depth + 1
 
         first = seeds, jnp.array(True), jnp.zeros((), int)
         found, growing, _ = jax.lax.while_loop(
-            lambda state: state[1] & within_reach(self.chain, state[2]), grow, first
+            lambda state: state[1] & may_continue(self.chain, state[2]), grow, first
         )
         return found, growing
 
@@ -195,5 +195,5 @@ def significant(edges: direct.Edges) -> direct.Edges:
     return *edges[:2], edges[2] * (edges[2] > NEGLIGIBLE)
 
 
-def within_reach(chain: Chain, rounds: Array) -> Any:
-    return chain.transitions is None or rounds < LONGEST_SEARCH
+def may_continue(chain: Chain, depth: Array) -> Any:
+    return chain.transitions is None or depth < LONGEST_SEARCH

@@ -12,19 +12,19 @@ from envpg.core.compiling import compiled
 from envpg.core.constraints import ALLOWED_VIOLATION
 from envpg.exact.known import Analysis, Assessment, Guess, KnownProblem
 from envpg.exact.mixing import best_mixture
-from envpg.exact.theorem import Question, analyse
+from envpg.exact.theorem import Query, analyse
 from envpg.search import quasi_newton
 from envpg.search.lagrangian import Lagrangian
-from envpg.search.quasi_newton import Descent, either
+from envpg.search.quasi_newton import Descent, tree_where
 
 # A round of the augmented Lagrangian is cut after this many evaluations, and two more for each number.
-ROUND = 15
-# A gain is worth another evaluation if it is this share of the error allowed in values.
+ROUND_EVALUATIONS = 15
+# A search goes on while its predicted decrease exceeds this share of the error allowed in values.
 RESOLUTION = 1e-3
 
 
-class Standing(NamedTuple):
-    """What is known of the best design so far."""
+class Incumbent(NamedTuple):
+    """The best design so far."""
 
     cost: Any
     violation: Any
@@ -39,33 +39,25 @@ class Standing(NamedTuple):
 class Search(NamedTuple):
     descent: Descent
     lagrangian: Lagrangian
-    best: Standing
+    best: Incumbent
     guess: Guess
     age: Any  # the evaluations in this round
-    troubled: Any  # whether `descent.trial` found a fault in the model, or stalled the sweeps
+    needs_diagnosis: Any  # whether `descent.trial` found a fault in the model, or stalled the sweeps
     factorised: Any  # whether sweeps have been given up
 
     @staticmethod
     def begin(
         unit: np.ndarray, first_step: float, lagrangian: Lagrangian, guess: Guess, factorised: Any
     ) -> "Search":
-        best = Standing(
-            np.array(np.inf), np.zeros_like(lagrangian.multipliers), np.zeros_like(unit), np.array(np.inf)
-        )
-        return Search(
-            quasi_newton.begin(unit, first_step),
-            lagrangian,
-            best,
-            guess,
-            np.array(0),
-            np.array(False),
-            np.array(factorised),
-        )
+        unknown, no = np.array(np.inf), np.array(False)
+        best = Incumbent(unknown, np.zeros_like(lagrangian.multipliers), np.zeros_like(unit), unknown)
+        descent = quasi_newton.begin(unit, first_step)
+        return Search(descent, lagrangian, best, guess, np.array(0), no, np.array(factorised))
 
 
 @compiled
-def descend(known: KnownProblem, search: Search, evaluations: Any, moves: Any) -> tuple[Search, Assessment]:
-    """Go on until the search rests, meets trouble or has used its evaluations. `moves` marks what may.
+def descend(known: KnownProblem, search: Search, evaluations: Any, free: Any) -> tuple[Search, Assessment]:
+    """Iterate until convergence, a fault, a stall or the last evaluation. `free` marks what may change.
 
     Also assesses the last design that was evaluated, so that the answer needs no program of its own.
     """
@@ -73,11 +65,11 @@ def descend(known: KnownProblem, search: Search, evaluations: Any, moves: Any) -
     def iterate(state: tuple[Search, Assessment, Array]) -> tuple[Search, Assessment, Array]:
         search, _, left = state
         analysis = _best_policy(known, search)
-        return _advanced(known, search, analysis, moves), Assessment.of(analysis), left - 1
+        return _advanced(known, search, analysis, free), Assessment.of(analysis), left - 1
 
     def unfinished(state: tuple[Search, Assessment, Array]) -> Array:
         search, _, left = state
-        return ~search.descent.done & ~search.troubled & (left > 0)
+        return ~search.descent.done & ~search.needs_diagnosis & (left > 0)
 
     return jax.lax.while_loop(unfinished, iterate, (search, _blank_assessment(known), evaluations))[:2]
 
@@ -93,44 +85,42 @@ def _best_policy(known: KnownProblem, search: Search) -> Analysis:
     numbers = known.space.numbers(search.descent.trial)
     if known.constraints.expected:
         return best_mixture(known, numbers, search.lagrangian.first(known.constraints.expected), search.guess)
-    return analyse(known, Question(numbers, guess=search.guess))
+    return analyse(known, Query(numbers, guess=search.guess))
 
 
-def _advanced(known: KnownProblem, search: Search, analysis: Analysis, moves: Array) -> Search:
-    space = known.space
-    limits = known.constraints
-    lagrangian = search.lagrangian
-    unit = search.descent.trial
+def _advanced(known: KnownProblem, search: Search, analysis: Analysis, free: Array) -> Search:
+    space, constraints = known.space, known.constraints
+    lagrangian, unit = search.lagrangian, search.descent.trial
     cost, gradient, violation = analysis.cost, analysis.gradient, jnp.zeros(0)
-    if limits.size:
-        of_design, pull_back = jax.vjp(partial(limits.design_violation, space), space.numbers(unit))
-        violation = jnp.concatenate([limits.expected_violation(analysis.totals), of_design])
+    if constraints.size:
+        of_design, pull_back = jax.vjp(partial(constraints.design_violation, space), space.numbers(unit))
+        violation = jnp.concatenate([constraints.expected_violation(analysis.totals), of_design])
         cost += lagrangian.penalty(violation)
-        gradient += pull_back(lagrangian.estimates(violation)[limits.expected :])[0]
+        gradient += pull_back(lagrangian.estimates(violation)[constraints.expected :])[0]
 
-    gradient = jnp.where(moves, gradient * space.scale, 0.0)
+    gradient = jnp.where(free, gradient * space.scale, 0.0)
     running_cost = analysis.cost - analysis.build_cost
     size = jnp.nan_to_num(jnp.fmin(abs(running_cost), abs(search.best.running_cost)))
     descent, kept = quasi_newton.update(
         search.descent, cost, gradient, space.extent, RESOLUTION * known.tolerance * size
     )
-    best = either(kept, Standing(analysis.cost, violation, analysis.gradient, running_cost), search.best)
-    guess = either(jnp.isfinite(analysis.cost), analysis.guess, search.guess)
-    onward = search._replace(descent=descent, best=best, guess=guess, age=search.age + 1)
-    if limits.size:
-        onward = _with_rounds(onward)
-    troubled = analysis.stalled | analysis.faulty
-    return either(troubled, search._replace(troubled=troubled), onward)
+    best = tree_where(kept, Incumbent(analysis.cost, violation, analysis.gradient, running_cost), search.best)
+    guess = tree_where(jnp.isfinite(analysis.cost), analysis.guess, search.guess)
+    advanced = search._replace(descent=descent, best=best, guess=guess, age=search.age + 1)
+    if constraints.size:
+        advanced = _with_multiplier_update(advanced)
+    needs_diagnosis = analysis.stalled | analysis.faulty
+    return tree_where(needs_diagnosis, search._replace(needs_diagnosis=needs_diagnosis), advanced)
 
 
-def _with_rounds(search: Search) -> Search:
+def _with_multiplier_update(search: Search) -> Search:
     descent, lagrangian, best = search[:3]
-    due = descent.done | (search.age >= ROUND + 2 * descent.point.size) | (lagrangian.size == 0)
+    due = descent.done | (search.age >= ROUND_EVALUATIONS + 2 * descent.point.size) | (lagrangian.size == 0)
     over = descent.done & lagrangian.is_over(best.violation) | ~jnp.isfinite(best.cost)
     size = jnp.maximum(abs(best.running_cost), abs(descent.gradient).max(initial=0))
     renewed = search._replace(
-        descent=quasi_newton.again(descent),
+        descent=quasi_newton.restart(descent),
         lagrangian=lagrangian.next_round(best.violation, size, descent.done),
         age=0 * search.age,
     )
-    return either(due & ~over, renewed, search)
+    return tree_where(due & ~over, renewed, search)

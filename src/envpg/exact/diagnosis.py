@@ -13,9 +13,9 @@ from envpg.core.softness import greedy
 from envpg.errors import InputError, SolveError
 from envpg.exact.chain import as_probabilities, significant
 from envpg.exact.direct import recurrent_classes
-from envpg.exact.known import KnownProblem
+from envpg.exact.known import KnownProblem, masks
 from envpg.exact.policy_iteration import terminating_actions
-from envpg.exact.theorem import Question, analyse
+from envpg.exact.theorem import Query, analyse
 
 Answer = TypeVar("Answer")
 
@@ -25,8 +25,8 @@ def verify(known: KnownProblem, numbers: Floats) -> None:
     design = known.space.decode(numbers)
     try:
         known.model.verify(design)
-        if known.rules.average:
-            for state in np.flatnonzero(_terminal(known, numbers))[:1]:
+        if not known.rules.objective.may_terminate:
+            for state in np.flatnonzero(masks(known, numbers)[1])[:1]:
                 raise InputError(
                     f"state {state} is terminal, but under AverageCost nothing ends: use UntilTerminal"
                 )
@@ -34,12 +34,12 @@ def verify(known: KnownProblem, numbers: Floats) -> None:
         raise InputError(f"{_at(known, numbers)}, {error}") from None
 
 
-def stronger(known: KnownProblem, question: Question) -> KnownProblem | None:
-    """The problem set to factorise, if sweeps stalled on it. Raises what no solver could mend."""
-    verify(known, question.numbers)
-    stalled, can_factorise, ends, edges = jax.device_get(_symptoms(known, question))
-    at = _at(known, question.numbers)
-    if question.policy is None:
+def diagnose(known: KnownProblem, query: Query) -> KnownProblem | None:
+    """The problem set to factorise, if sweeps stalled on it. Raises for any other cause that it finds."""
+    verify(known, query.numbers)
+    stalled, can_factorise, ends, edges = jax.device_get(_diagnostics(known, query))
+    at = _at(known, query.numbers)
+    if query.policy is None:
         for state in np.flatnonzero(~ends)[:1]:
             raise SolveError(
                 f"{at}, no policy leads from state {state} to a terminal state: "
@@ -59,33 +59,35 @@ def stronger(known: KnownProblem, question: Question) -> KnownProblem | None:
     return known.factorising() if stalled else None
 
 
-def no_optimum(known: KnownProblem, question: Question) -> SolveError:
-    at, softness = _at(known, question.numbers), question.softness
-    if known.rules.must_end and softness.temperature is not None and not softness.against_uniform:
+def no_optimum_error(known: KnownProblem, query: Query) -> SolveError:
+    at, softness = _at(known, query.numbers), query.softness
+    if (
+        known.rules.objective.must_terminate
+        and softness.temperature is not None
+        and not softness.against_uniform
+    ):
         return SolveError(
             f"{at}, the entropy form is unbounded below: its bonus pays the policy for circling. "
             'Use regulariser="kl", a lower temperature, or Discounted'
         )
-    priced = ", perhaps only at the price of a constraint that rewards circling" * bool(
-        known.constraints.expected
-    )
+    bounded = ", perhaps only at the price of a constraint that rewards circling"
     return SolveError(
         f"{at}, the cost is not finite or policy iteration did not settle: "
-        f"look for NaN in the model or the build cost, or a cycle whose total cost is negative{priced}"
+        f"look for NaN in the model or the build cost, or a cycle whose total cost is negative"
+        + bounded
+        * bool(known.constraints.expected)
     )
 
 
-def answered(
-    ask: Callable[[KnownProblem, Question], Answer], known: KnownProblem, question: Question
-) -> Answer:
+def checked_answer(ask: Callable[[KnownProblem, Query], Answer], known: KnownProblem, query: Query) -> Answer:
     """An answer whose first entry is a cost, in NumPy. Only that of a given policy may be infinite."""
-    answer = jax.tree.map(np.asarray, ask(known, question))
+    answer = jax.tree.map(np.asarray, ask(known, query))
     if np.isfinite(answer[0]):
         return answer
-    if other := stronger(known, question):
-        return answered(ask, other, question)
-    if question.policy is None:
-        raise no_optimum(known, question)
+    if factorising := diagnose(known, query):
+        return checked_answer(ask, factorising, query)
+    if query.policy is None:
+        raise no_optimum_error(known, query)
     return answer
 
 
@@ -94,20 +96,14 @@ def _at(known: KnownProblem, numbers: Floats) -> str:
 
 
 @compiled
-def _terminal(known: KnownProblem, numbers: Floats) -> jax.Array:
-    return known.model.terminal(known.space.decode(numbers))
-
-
-@compiled
-def _symptoms(known: KnownProblem, question: Question) -> tuple:
-    chain = known.chain(known.space.decode(question.numbers))
-    analysis = analyse(known, question, chain)
-    ends = jnp.ones(chain.size, bool)
-    edges = None
-    if known.rules.must_end:
+def _diagnostics(known: KnownProblem, query: Query) -> tuple:
+    chain = known.chain(known.space.decode(query.numbers))
+    analysis = analyse(known, query, chain)
+    ends, edges = jnp.ones(chain.size, bool), None
+    if known.rules.objective.must_terminate:
         _, ends, given_up = terminating_actions(chain, greedy(chain.costs, chain.valid))
         ends |= given_up
-    if known.rules.average and (chain.matrix is not None or chain.transitions is not None):
+    if known.rules.needs_one_class and (chain.matrix is not None or chain.transitions is not None):
         probabilities = as_probabilities(analysis.policy[: chain.size], chain.valid)
         edges = probabilities.argmax(axis=-1), *significant(chain.edges(probabilities))
     return analysis.stalled, chain.transitions is not None and not chain.factorise, ends, edges

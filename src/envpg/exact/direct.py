@@ -1,6 +1,6 @@
-"""SciPy's sparse factorisation and graph searches, for chains too long for sweeps to cross.
+"""SciPy's sparse factorisation and graph searches, for chains that mix too slowly for sweeps.
 
-Such a chain is narrow, so its factors stay sparse. These are called from compiled code, but only once
+Such a chain has a small bandwidth, so its factors stay sparse. Compiled code calls these, but only once
 sweeps have stalled, since JAX keeps no program with a callback between runs.
 """
 

@@ -16,10 +16,10 @@ from envpg.core.python_state import called_for_draws
 from envpg.core.snapshot import with_text
 from envpg.core.space import Design
 from envpg.errors import InputError, SolveError
-from envpg.exact.diagnosis import answered
-from envpg.exact.known import Analysis, Assessment, KnownProblem
+from envpg.exact.diagnosis import checked_answer
+from envpg.exact.known import Analysis, Assessment, KnownProblem, masks
 from envpg.exact.policy_iteration import Regulariser, Softness
-from envpg.exact.theorem import Question, analyse
+from envpg.exact.theorem import Query, analyse
 
 # Probabilities [state, action] as a function of the design, written with JAX.
 DesignPolicy = Callable[[Design], ArrayLike]
@@ -56,10 +56,10 @@ def gradient_terms(
         numbers = problem.checked(design)
         softness = Softness.of(temperature, regulariser)
         probabilities, pull_back = jax.vjp(lambda numbers: _probabilities(known, policy, numbers), numbers)
-        analysis = _analysis(known, Question(numbers, softness, np.asarray(probabilities)))
-        valid, terminal = _masks(known, numbers)
-        paid = analysis.action_values + softness.penalties(probabilities, valid)
-        (score,) = pull_back((analysis.occupancy * ~terminal)[..., None] * paid)
+        analysis = _analysis(known, Query(numbers, softness, np.asarray(probabilities)))
+        valid, terminal = masks(known, numbers)
+        regularised = analysis.action_values + softness.penalties(probabilities, valid)
+        (score,) = pull_back((analysis.occupancy * ~terminal)[..., None] * regularised)
     terms: Any = analysis.direct, np.asarray(score), analysis.start, analysis.build
     return GradientTerms(float(analysis.cost), *map(problem.space.layout.gradient, terms))
 
@@ -79,39 +79,34 @@ def generalised_q(
     """
     with jax.enable_x64(True):
         known = KnownProblem.of(problem)
-        step = problem.checked(step_design)
-        future = problem.checked(future_design)
+        step, future = problem.checked(step_design), problem.checked(future_design)
         probabilities = np.asarray(_probabilities(known, policy, future))
-        values = _analysis(
-            known, Question(future, Softness.of(temperature, regulariser), probabilities)
-        ).values
+        softness = Softness.of(temperature, regulariser)
+        values = _analysis(known, Query(future, softness, probabilities)).values
         if known.rules.horizon:
             values = values[1] if len(values) > 1 else 0 * values[0]
-        action_values = _generalised_q(known, step, values)
-        return np.where(_masks(known, step)[0], action_values, np.nan)
+        return np.where(masks(known, step)[0], _generalised_q(known, step, values), np.nan)
 
 
 def assess(problem: Problem, numbers: Floats, policy: Any, multipliers: Floats | None = None) -> Assessment:
-    """Of a table policy, or a function from a state to an action. `multipliers` count only in the gradient."""
+    """Evaluate a table, or a function from a state to an action. `multipliers` affect only the gradient."""
     with jax.enable_x64(True):
         known = KnownProblem.of(problem)
-        valid, terminal = jax.device_get(_masks(known, numbers))
+        valid, terminal = jax.device_get(masks(known, numbers))
     # The user's function runs in the precision that they chose.
     table = _table(policy, valid.shape, known.rules.horizon)
     _check_policy(table, valid, terminal)
     multipliers = np.zeros(known.constraints.size) if multipliers is None else multipliers
     with jax.enable_x64(True):
-        return answered(_assessment, known, Question(numbers, policy=table, multipliers=multipliers))
+        return checked_answer(_assessment, known, Query(numbers, policy=table, multipliers=multipliers))
 
 
 def _probabilities(known: KnownProblem, policy: DesignPolicy, numbers: Any) -> Array:
     probabilities = jnp.asarray(with_text(policy, known.space.decode(numbers)), float)
     horizon = known.rules.horizon
-    return (
-        jnp.broadcast_to(probabilities, (horizon, *probabilities.shape))
-        if horizon and probabilities.ndim == 2
-        else probabilities
-    )
+    if horizon and probabilities.ndim == 2:
+        return jnp.broadcast_to(probabilities, (horizon, *probabilities.shape))
+    return probabilities
 
 
 def _table(policy: Any, shape: tuple[int, int], horizon: int | None) -> np.ndarray:
@@ -142,17 +137,17 @@ def _table(policy: Any, shape: tuple[int, int], horizon: int | None) -> np.ndarr
     return np.broadcast_to(table, (horizon, *table.shape)) if horizon and not timed else table
 
 
-def _analysis(known: KnownProblem, question: Question) -> Analysis:
-    valid, terminal = jax.device_get(_masks(known, question.numbers))
+def _analysis(known: KnownProblem, query: Query) -> Analysis:
+    valid, terminal = jax.device_get(masks(known, query.numbers))
     wanted = ((known.rules.horizon,) if known.rules.horizon else ()) + valid.shape
-    if question.policy.shape != wanted:
+    if query.policy.shape != wanted:
         raise InputError(
-            f"The policy must give probabilities of shape {valid.shape}, got {question.policy.shape}"
+            f"The policy must give probabilities of shape {valid.shape}, got {query.policy.shape}"
         )
-    _check_policy(question.policy, valid, terminal)
-    analysis = answered(_analyse, known, question)
+    _check_policy(query.policy, valid, terminal)
+    analysis = checked_answer(_analyse, known, query)
     if not np.isfinite(analysis.cost):
-        design = describe(known.space.layout.design(question.numbers))
+        design = describe(known.space.layout.design(query.numbers))
         raise SolveError(f"At {design}, the policy's cost is not finite: it may never terminate")
     return analysis
 
@@ -172,9 +167,8 @@ def _check_policy(policy: np.ndarray, valid: np.ndarray, terminal: np.ndarray) -
 
 _analyse = compiled(analyse)
 _generalised_q = compiled(KnownProblem.generalised_q)
-_masks = compiled(KnownProblem.masks)
 
 
 @compiled
-def _assessment(known: KnownProblem, question: Question) -> Assessment:
-    return Assessment.of(analyse(known, question))
+def _assessment(known: KnownProblem, query: Query) -> Assessment:
+    return Assessment.of(analyse(known, query))

@@ -16,35 +16,33 @@ from envpg.exact.sweeps import ROUNDING
 def analyse_horizon(
     known: KnownProblem, chain: Chain, numbers: Array, softness: Softness, policy: Any, multipliers: Any
 ) -> Analysis:
-    """Of the optimal policy, or of one that is given for each time."""
-    design, horizon = known.space.decode(numbers), known.rules.horizon
+    """Analyse the optimal policy, or one that is given for each time."""
+    design, horizon, live = known.space.decode(numbers), known.rules.horizon, ~chain.terminal
     assert horizon is not None
-    chain, live = chain.surcharged(known.surcharge(known.model, design, multipliers)), ~chain.terminal
 
-    def back(later: Array, given: Array | None) -> tuple[Array, Any]:
+    def backward(later: Array, given: Array | None) -> tuple[Array, Any]:
         action_values = chain.action_values(later)
         choice = softness.best_policy(action_values, chain.valid) if given is None else given
-        values = live * softness.paid(choice, action_values, chain.valid)
+        values = live * softness.state_values(choice, action_values, chain.valid)
         return values, (choice, values, action_values, later)
 
     _, (policy, values, action_values, future_values) = jax.lax.scan(
-        back, jnp.zeros(chain.size), policy, length=horizon, reverse=True
+        backward, jnp.zeros(chain.size), policy, length=horizon, reverse=True
     )
 
-    def forth(state: tuple[Array, Array, Array], now: tuple[Array, Array]) -> tuple[tuple, tuple]:
+    def forward(state: tuple[Array, Array, Array], now: tuple[Array, Array]) -> tuple[tuple, tuple]:
         (visits, direct, all_flows), (choice, later) = state, now
         flows = (visits * live)[:, None] * as_probabilities(choice, chain.valid)
-        slope, arrivals = jax.vjp(partial(known.generalised_q, multipliers=multipliers), numbers, later)[1](
-            flows
-        )
-        return (arrivals, direct + slope, all_flows + flows), (visits, flows)
+        _, pull_back = jax.vjp(partial(known.generalised_q, multipliers=multipliers), numbers, later)
+        gradient, arrivals = pull_back(flows)
+        return (arrivals, direct + gradient, all_flows + flows), (visits, flows)
 
     start, pull_back_start = jax.vjp(known.start, numbers)
     first = start, jnp.zeros_like(numbers), jnp.zeros(chain.valid.shape)
-    (_, direct, all_flows), (occupancy, flows) = jax.lax.scan(forth, first, (policy, future_values))
+    (_, direct, all_flows), (occupancy, flows) = jax.lax.scan(forward, first, (policy, future_values))
     build_cost, build = known.space.value_and_grad(known.build_cost, numbers)
-    totals, surcharge = known.totals(design, all_flows, multipliers)
-    cost = start @ values[0] + build_cost - surcharge
+    totals, constraint_cost = known.totals(design, all_flows, multipliers)
+    cost = start @ values[0] + build_cost - constraint_cost
     return Analysis(
         cost=cost,
         rough_cost=cost,

@@ -12,7 +12,7 @@ from jaxtyping import Array
 from envpg.core.compiling import compiled, fresh
 from envpg.core.constraints import Constraints, selected
 from envpg.core.model import Model
-from envpg.core.objectives import AverageCost, Objective, UntilTerminal
+from envpg.core.objectives import Objective
 from envpg.core.problem import Problem
 from envpg.core.space import Design, DesignSpace
 from envpg.core.tabular import SUM_TOLERANCE
@@ -25,7 +25,7 @@ MAX_TIMED_PAIRS = 200_000_000
 
 
 class Guess(NamedTuple):
-    """Where to begin at the next design. Zeros are a cold start."""
+    """A warm start for the next design. Zeros are a cold start."""
 
     actions: Any  # plus 1
     values: Any
@@ -52,7 +52,7 @@ class Analysis(NamedTuple):
     build: Array
     build_cost: Array
     guess: Guess
-    stalled: Array  # whether sweeps could not finish, so that the cost says nothing
+    stalled: Array  # whether sweeps could not finish, so that the cost is meaningless
     faulty: Array  # whether the model itself is wrong
 
     @property
@@ -76,23 +76,28 @@ class Assessment(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """The part of a problem that shapes its compiled code."""
+    """What shapes a problem's compiled code, and all that differs by objective. The discount is data."""
 
-    kind: type
+    objective: type[Objective]
     horizon: int | None
     factorise: bool = False
 
     @property
-    def must_end(self) -> bool:
-        return self.kind is UntilTerminal
+    def needs_one_class(self) -> bool:
+        """A cost that gives the first state no weight is defined only with one recurrent class."""
+        return not self.objective.start_weight
 
-    @property
-    def average(self) -> bool:
-        return self.kind is AverageCost
+    def steps(self, stop_probability: Any) -> Any:
+        """The factor from a cost per step to the objective."""
+        return 1 / stop_probability if self.objective.start_weight else 1.0
+
+    def offset(self, total_gain: Array, occupancy: Array, values: Array) -> Array:
+        """What turns relative values into totals, or into differential values with a mean of 0."""
+        return total_gain if self.objective.start_weight else -occupancy @ values
 
 
 class KnownProblem(NamedTuple):
-    """Use it with float64 on."""
+    """A problem with a model, as a pytree. Build and use it with float64 enabled."""
 
     model: Model
     space: DesignSpace
@@ -132,7 +137,7 @@ class KnownProblem(NamedTuple):
                 "for so long a horizon, use AverageCost or Discounted"
             )
         if known.code:
-            _refuse_bad_structure(known, problem.example)
+            _refuse_bad_structure(model, design, objective.horizon, known.code)
         return known
 
     def factorising(self) -> "KnownProblem":
@@ -163,23 +168,20 @@ class KnownProblem(NamedTuple):
         return Guess(np.zeros(size, np.int32), np.zeros(size), np.zeros(size))
 
     def chain(self, design: Design) -> Chain:
-        endless = not (self.rules.must_end or self.rules.horizon)
-        return Chain(self.inner, design, self.discount, endless, self.rules.factorise)
+        relative = not (self.rules.objective.must_terminate or self.rules.horizon)
+        return Chain(self.inner, design, self.discount, relative, self.rules.factorise)
 
-    def surcharge(self, model: Model, design: Design, multipliers: Any) -> Any:
-        """What the bounded auxiliary costs add to each step, given the multipliers of their violations."""
+    def constraint_costs(self, model: Model, design: Design, multipliers: Any) -> Any:
+        """What the bounded auxiliary costs add to the Lagrangian at each step: [state, action]."""
         if multipliers is None or not self.constraints.expected:
             return 0.0
-        rates = (multipliers * self.constraints.factors[: len(multipliers)])[: self.constraints.expected]
-        return sum(
-            map(jnp.multiply, rates, selected(self.constraints.auxiliary, model.auxiliary_costs(design)))
-        )
+        return sum(map(jnp.multiply, self.constraints.cost_rates(multipliers), self._bounded(model, design)))
 
     def generalised_q(self, numbers: Any, values: Array, multipliers: Any = None) -> Array:
         """Equation (5), given the values of the future design."""
         design = self.space.decode(numbers)
         action_values = self.model.action_values(design, self.discount * values)
-        return action_values + self.surcharge(self.model, design, multipliers)
+        return action_values + self.constraint_costs(self.model, design, multipliers)
 
     def masks(self, numbers: Any) -> tuple[Array, Array]:
         """The valid actions and the terminal states."""
@@ -191,19 +193,22 @@ class KnownProblem(NamedTuple):
 
     def totals(self, design: Design, flows: Array, multipliers: Any) -> tuple[Array, Array]:
         """The total of each bounded auxiliary cost, and what they add at their multipliers."""
-        bounded = (
-            selected(self.constraints.auxiliary, self.model.auxiliary_costs(design))
-            if self.constraints.expected
-            else []
-        )
-        totals = jnp.array([(flows * costs).sum() for costs in bounded], float)
-        added = (flows * self.surcharge(self.model, design, multipliers)).sum() if bounded else jnp.zeros(())
-        return totals, added
+        totals = jnp.array([(flows * costs).sum() for costs in self._bounded(self.model, design)], float)
+        if not totals.size:
+            return totals, jnp.zeros(())
+        return totals, (flows * self.constraint_costs(self.model, design, multipliers)).sum()
+
+    def _bounded(self, model: Model, design: Design) -> list[Array]:
+        names = self.constraints.auxiliary
+        return selected(names, model.auxiliary_costs(design)) if names else []
 
 
-def _refuse_bad_structure(known: KnownProblem, numbers: Any) -> None:
-    """Tables are checked row by row. Of a user's own `Model`, this is what its backup shows."""
-    sums, to_entry = jax.device_get(_row_sums(known, numbers))
+masks = compiled(KnownProblem.masks)
+
+
+def _refuse_bad_structure(model: Model, design: Design, horizon: int | None, code: str) -> None:
+    """Tables are checked row by row. A subclass of `Model` can only be checked through its backup."""
+    sums, to_entry = jax.device_get(_row_sums(model, design, horizon, code))
     for state, action in np.argwhere(sums > 1 + SUM_TOLERANCE)[:1]:
         raise InputError(
             f"The probabilities of state {state}, action {action} sum to {sums[state, action]:.6g}"
@@ -213,13 +218,10 @@ def _refuse_bad_structure(known: KnownProblem, numbers: Any) -> None:
 
 
 @compiled
-def _row_sums(known: KnownProblem, numbers: Any) -> tuple[Array, Array]:
-    """For each live state and action, the probability of any successor, and of one outside the interior."""
-    design, (valid, terminal) = known.space.decode(numbers), known.masks(numbers)
-    states = jnp.arange(len(terminal))
-    _, expected = jax.linearize(lambda values: known.model.action_values(design, values), 0.0 * states)
-    is_entry = states >= len(known.inner.terminal(design))
-    sums, to_entry = (
-        jnp.where(valid & ~terminal[:, None], expected(1.0 * x), 0) for x in (states >= 0, is_entry)
-    )
-    return sums, to_entry
+def _row_sums(model: Model, design: Design, horizon: int | None, code: str) -> list[Array]:
+    """The probability of any successor, and of one outside the interior. `code` keys the compiled program."""
+    live = model.valid(design) & ~model.terminal(design)[:, None]
+    states = jnp.arange(len(live))
+    _, expected = jax.linearize(lambda values: model.action_values(design, values), 0.0 * states)
+    is_entry = states >= len((model if horizon else model.interior()).terminal(design))
+    return [jnp.where(live, expected(1.0 * targets), 0) for targets in (states >= 0, is_entry)]

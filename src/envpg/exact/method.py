@@ -1,4 +1,4 @@
-"""The `exact` method: its settings, and its local searches as the race runs them."""
+"""The `exact` method: its settings, and its local search for successive halving."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,36 +12,52 @@ from envpg.core.problem import Problem
 from envpg.errors import InputError, SolveError
 from envpg.exact.chain import is_dense
 from envpg.exact.descent import Search, descend
-from envpg.exact.diagnosis import answered, no_optimum, stronger
+from envpg.exact.diagnosis import checked_answer, diagnose, no_optimum_error
 from envpg.exact.known import TOLERANCE, Assessment, Guess, KnownProblem
-from envpg.exact.theorem import Question
+from envpg.exact.theorem import Query
 from envpg.limits import check_whole
 from envpg.search.halving import Candidate, Round, Rung
-from envpg.search.lagrangian import Lagrangian
+from envpg.search.lagrangian import Lagrangian, merit_penalty
 from envpg.search.moves import combinations
 from envpg.search.quasi_newton import SMALLEST_GAIN
 
-LEADERS = 10
-MOVES_PER_ROUND = 32
-NEIGHBOURS_PER_ROUND = 8
-# On a large model the default search is cut, until its local searches times their work come to this.
-SEARCH_WORK = 40_000_000
-# So many discrete designs are simply all tried, if that can be afforded.
-ENUMERATED = 256
-# A bold first step would leap out of the narrow basins that moves of Points are meant to find.
+# The first step, in the unit cube. A long one would leave the narrow basins that moves of Points look for.
 FIRST_STEP, FIRST_STEP_OF_POINTS = 0.05, 0.003
 # Flows that rounding leaves in a mixture do not make a policy randomised.
 ROUNDED_FLOW = 1e-12
 
+# The default budget. On a large model it is cut, until local searches times their work come to SEARCH_WORK.
+SEARCH_WORK = 40_000_000
+MIXTURE_WORK = 8  # A bound on an expected cost takes several policy iterations for each evaluation.
+FEWEST_STARTS, MOST_STARTS, SEARCHES_PER_START = 2, 32, 4  # Starts get a quarter of what is affordable.
+MOVES, MOVES_PER_POINT = 32, 384  # Each row of `Points` multiplies the local optima.
+FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 16, 64  # for each discrete number, and once more
+ENUMERATED = 256  # Up to this many discrete designs are all tried, if that is affordable.
+# Neighbours come in smaller rounds than moves, since they all surround the one best design.
+MOVES_PER_ROUND, NEIGHBOURS_PER_ROUND, LEADERS = 32, 8, 10
+# Evaluations: enough to rank basins, then to separate the survivors, then for BFGS to converge.
+FIRST_RUNG, SECOND_RUNG, FINAL_RUNG, FINAL_RUNG_PER_NUMBER = 20, 60, 200, 50
+TYPICAL_EVALUATIONS = 30  # of a local search. Without a `Real` parameter it needs only one.
+LAGRANGIAN_ROUNDS = 3  # Constraints multiply the evaluations, since each new multiplier restarts the descent.
+
 
 @dataclass(frozen=True)
 class Exact:
-    """Settings of the `exact` method. `Exact(starts=1, moves=0)` is a plain local search."""
+    """Settings of the `exact` method: many local searches, compared by successive halving.
 
-    starts: int | None = None  # by default 32
-    moves: int | None = None  # by default 32, and more for each row of `Points` and each discrete number
-    # On a large model, the error allowed in values during the search, as a share of the cost. The costs
-    # that it compares are far closer, and the one that it returns is found afresh.
+    Args:
+        starts: How many searches begin at fresh designs. By default 32, and fewer on a large model.
+        moves: How many begin near the best designs so far. By default 32, and more for each row of
+            `Points` and each discrete number.
+        tolerance: On a large model, the error allowed in values during the search, as a share of the cost.
+            The costs that it compares are far closer, and the one that it returns is computed afresh.
+
+    Example:
+        >>> one_local_search = envpg.Exact(starts=1, moves=0)
+    """
+
+    starts: int | None = None
+    moves: int | None = None
     tolerance: float = 1e-6
 
     def __post_init__(self) -> None:
@@ -50,35 +66,31 @@ class Exact:
                 check_whole(name, getattr(self, name), least)
 
     def rounds(self, problem: Problem, work: int) -> list[Round]:
+        """The rounds of the search, given the `work` of one evaluation."""
         space = problem.space
-        affordable = SEARCH_WORK // (work * (8 if problem.expected_constraints else 1))
-        discrete = int((space.discrete & (space.extent > 0)).sum())
-        count = combinations(space)
-        smooth = bool(space.smooth.any())
-        effort = 3 if problem.constraints else 1
-        rungs = Rung(20 * effort, MOVES_PER_ROUND // 3), Rung(60 * effort, LEADERS)
-        final = Round((Rung((200 + 50 * space.size) * effort, 1),))
+        affordable = SEARCH_WORK // (work * (MIXTURE_WORK if problem.expected_constraints else 1))
+        smooth, discrete = bool(space.smooth.any()), int((space.discrete & (space.extent > 0)).sum())
+        effort = LAGRANGIAN_ROUNDS if problem.constraints else 1
+        rungs = Rung(FIRST_RUNG * effort, MOVES_PER_ROUND // 3), Rung(SECOND_RUNG * effort, LEADERS)
+        starts = min(max(affordable // SEARCHES_PER_START, FEWEST_STARTS), MOST_STARTS)
 
-        starts = self.starts or (int(np.clip(affordable // 4, 2, 32)) if smooth or discrete else 1)
-        moves = (
-            min(32 + 384 * problem.movable_rows, affordable) * smooth
-            if self.moves is None
-            else self.moves * smooth
-        )
-        # Without a gradient to follow, a candidate costs one evaluation and not some thirty.
-        tries = max(affordable * (1 if smooth else 30), 16 * discrete + 16)
-        neighbours = (
-            min(count - 1, tries, 64 + 64 * discrete) if self.moves is None else self.moves * bool(discrete)
-        )
-        if discrete and self.moves is None and count <= min(ENUMERATED, tries):
-            neighbours, per_round = count - 1, MOVES_PER_ROUND
+        per_round = NEIGHBOURS_PER_ROUND
+        if self.moves is None:
+            moves = min(MOVES + MOVES_PER_POINT * problem.movable_rows, affordable) * smooth
+            tries = max(
+                affordable * (1 if smooth else TYPICAL_EVALUATIONS), FEWEST_NEIGHBOURS * (discrete + 1)
+            )
+            count = combinations(space)
+            neighbours = min(count - 1, tries, MOST_NEIGHBOURS * (discrete + 1))
+            if count <= min(ENUMERATED, tries):
+                neighbours, per_round = count - 1, MOVES_PER_ROUND
         else:
-            per_round = NEIGHBOURS_PER_ROUND
+            moves, neighbours = self.moves * smooth, self.moves * bool(discrete)
         return [
-            Round(rungs, starts=starts),
+            Round(rungs, starts=self.starts or (int(starts) if smooth or discrete else 1)),
             *(Round(rungs, neighbours=min(left, per_round)) for left in range(neighbours, 0, -per_round)),
             *(Round(rungs, moves=min(left, MOVES_PER_ROUND)) for left in range(moves, 0, -MOVES_PER_ROUND)),
-            final,
+            Round((Rung((FINAL_RUNG + FINAL_RUNG_PER_NUMBER * space.size) * effort, 1),)),
         ]
 
 
@@ -114,8 +126,7 @@ class ExactSearch:
             np.asarray(state.descent.point),
             float(cost),
             float(np.linalg.norm(state.descent.gradient)),
-            # Twice the price, so that a search which has yet to become feasible gains nothing by it.
-            penalty=2 * float(multipliers @ violation.clip(0)),
+            penalty=merit_penalty(multipliers, violation),
             feasible=state.best.feasible,
             gradient=gradient,
             multipliers=multipliers,
@@ -123,33 +134,31 @@ class ExactSearch:
             build_cost=float(cost) - float(running_cost),
         )
 
-    def _descended(self, state: Search, effort: int, moves: np.ndarray) -> Search:
-        known = self._known_to(state)
+    def _descended(self, state: Search, effort: int, free: np.ndarray) -> Search:
+        known = self._problem_for(state)
         with jax.enable_x64(True):
             while not state.descent.done:
-                state = jax.tree.map(np.asarray, descend(known, state, np.array(effort), moves)[0])
-                if not state.troubled:
+                state = jax.tree.map(np.asarray, descend(known, state, np.array(effort), free)[0])
+                if not state.needs_diagnosis:
                     break
-                question = self._question(state, state.descent.trial)
-                if (harder := stronger(known, question)) is None:
-                    raise no_optimum(known, question)
-                known = harder
-                state = state._replace(troubled=np.array(False), factorised=np.array(True))
+                query = self._query(state, state.descent.trial)
+                if (factorising := diagnose(known, query)) is None:
+                    raise no_optimum_error(known, query)
+                known = factorising
+                state = state._replace(needs_diagnosis=np.array(False), factorised=np.array(True))
         return state
 
     def answer(self, candidate: Candidate) -> tuple[Table, Assessment]:
         """The best policy at a candidate's design and what it costs, both to the full tolerance."""
         state: Search = candidate.state
-        again = self._begin(candidate.unit, state.guess, state.factorised)._replace(
-            lagrangian=state.lagrangian
-        )
+        again = self.move(state, candidate.unit)._replace(lagrangian=state.lagrangian)
 
-        def ask(known: KnownProblem, _: Question) -> Assessment:
+        def ask(known: KnownProblem, _: Query) -> Assessment:
             return descend(known, again, np.array(1), self.space.smooth)[1]
 
         with jax.enable_x64(True):
-            known = self._known_to(state)._replace(tolerance=np.minimum(self.known.tolerance, TOLERANCE))
-            found = answered(ask, known, self._question(state, candidate.unit))
+            known = self._problem_for(state)._replace(tolerance=np.minimum(self.known.tolerance, TOLERANCE))
+            found = checked_answer(ask, known, self._query(state, candidate.unit))
         if found.policy.dtype.kind == "i":
             return TablePolicy(found.policy.astype(int), timed=found.policy.ndim == 2), found
         return table_policy(found.policy, ROUNDED_FLOW), found
@@ -174,13 +183,12 @@ class ExactSearch:
         here = costs(unit) if suspects else unit
         return [place for place in suspects if all(map(is_same, self.space.variants(unit, place)))]
 
-    def _known_to(self, state: Search) -> KnownProblem:
+    def _problem_for(self, state: Search) -> KnownProblem:
         return self.known.factorising() if state.factorised else self.known
 
     def _begin(self, unit: Floats, guess: Guess, factorised: Any) -> Search:
-        return Search.begin(
-            unit, self.first_step, Lagrangian.begin(self.known.constraints.size), guess, factorised
-        )
+        lagrangian = Lagrangian.begin(self.known.constraints.size)
+        return Search.begin(unit, self.first_step, lagrangian, guess, factorised)
 
-    def _question(self, state: Search, unit: Any) -> Question:
-        return Question(self.space.numbers(unit), multipliers=state.lagrangian.multipliers, guess=state.guess)
+    def _query(self, state: Search, unit: Any) -> Query:
+        return Query(self.space.numbers(unit), multipliers=state.lagrangian.multipliers, guess=state.guess)

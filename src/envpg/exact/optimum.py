@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,13 @@ from envpg.core.problem import Problem
 from envpg.core.space import Design
 from envpg.errors import InputError, SolveError
 from envpg.exact.chain import as_probabilities
-from envpg.exact.diagnosis import answered
+from envpg.exact.diagnosis import checked_answer
 from envpg.exact.known import TOLERANCE, KnownProblem
 from envpg.exact.method import Exact, ExactSearch
 from envpg.exact.policy_iteration import Regulariser, Softness
-from envpg.exact.theorem import Question, analyse
+from envpg.exact.theorem import Query, analyse
+
+MULTIPLIER_EVALUATIONS = 400  # a generous cap for the multipliers to converge at one design
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class Optimum:
     def _rest(self) -> tuple:
         # On a large model the occupancy takes as long again, so it waits until it is asked for.
         with jax.enable_x64(True):
-            return tuple(map(np.array, self._more()))
+            return tuple(map(np.array, self._more()[1:]))
 
 
 def value_and_grad(
@@ -61,8 +63,8 @@ def value_and_grad(
 ) -> tuple[float, float, Floats]:
     """The cost, its error bound and the gradient."""
     with jax.enable_x64(True):
-        known, question = _best(problem, numbers, temperature, regulariser, tolerance)
-        answer = answered(_cost_and_gradient, known, question)
+        known, query = _best(problem, numbers, temperature, regulariser, tolerance)
+        answer = checked_answer(_cost_and_gradient, known, query)
     return float(answer[0]), float(answer[1]), answer[2:]
 
 
@@ -79,25 +81,25 @@ def optimal_policy(
     On a large model, `tolerance` is the error allowed, as a share of the cost.
     """
     with jax.enable_x64(True):
-        known, question = _best(problem, problem.checked(design), temperature, regulariser, tolerance)
-        cost, error, values, choices = answered(_optimum, known, question)
-    following = question._replace(policy=choices)
-    return Optimum(
-        float(cost), float(error), np.array(values), choices, lambda: answered(_visits, known, following)[1:]
-    )
+        known, query = _best(problem, problem.checked(design), temperature, regulariser, tolerance)
+        cost, error, values, choices = checked_answer(_optimum, known, query)
+    visits = partial(checked_answer, _visits, known, query._replace(policy=choices))
+    return Optimum(float(cost), float(error), np.array(values), choices, visits)
 
 
 def _best(
     problem: Problem, numbers: Floats, temperature: float, regulariser: Regulariser, tolerance: float
-) -> tuple[KnownProblem, Question]:
-    """The question whose answer is the best policy among those that meet the bounds on expected costs."""
+) -> tuple[KnownProblem, Query]:
+    """The query whose answer is the best policy among those that meet the bounds on expected costs."""
     softness = Softness.of(temperature, regulariser)
     if not (constraints := problem.expected_constraints):
-        return KnownProblem.of(problem, tolerance), Question(numbers, softness)
+        return KnownProblem.of(problem, tolerance), Query(numbers, softness)
     if temperature:
         raise InputError("A temperature cannot be combined with a constraint on an expected cost")
     method = ExactSearch(Exact(tolerance=tolerance), replace(problem, constraints=constraints))
-    candidate = method.run(method.start(problem.space.to_unit(numbers), 0), 400, 0, held=True)
+    candidate = method.run(
+        method.start(problem.space.to_unit(numbers), 0), MULTIPLIER_EVALUATIONS, 0, held=True
+    )
     policy, _ = method.answer(candidate)
     if not candidate.feasible:
         worst = list(constraints)[candidate.state.best.violation.argmax()]
@@ -105,24 +107,24 @@ def _best(
             f"At {describe(problem.space.layout.design(numbers))}, no policy meets the constraint {worst!r}"
         )
     table = policy.table.astype(np.int32 if isinstance(policy, TablePolicy) else float)
-    return method.known, Question(numbers, policy=table, multipliers=candidate.multipliers)
+    return method.known, Query(numbers, policy=table, multipliers=candidate.multipliers)
 
 
 @compiled
-def _cost_and_gradient(known: KnownProblem, question: Question) -> Array:
-    analysis = analyse(known, question)
+def _cost_and_gradient(known: KnownProblem, query: Query) -> Array:
+    analysis = analyse(known, query)
     # One array, since on a small model fetching a result takes as long as computing it.
     return jnp.concatenate([analysis.cost[None], analysis.error[None], analysis.gradient])
 
 
 @compiled
-def _optimum(known: KnownProblem, question: Question) -> tuple[Array, ...]:
-    analysis = analyse(known, question)
+def _optimum(known: KnownProblem, query: Query) -> tuple[Array, ...]:
+    analysis = analyse(known, query)
     return analysis.rough_cost, analysis.error, analysis.values, analysis.policy
 
 
 @compiled
-def _visits(known: KnownProblem, question: Question) -> tuple[Array, ...]:
-    analysis = analyse(known, question)
-    valid, terminal = known.masks(question.numbers)
+def _visits(known: KnownProblem, query: Query) -> tuple[Array, ...]:
+    analysis = analyse(known, query)
+    valid, terminal = known.masks(query.numbers)
     return analysis.cost, as_probabilities(analysis.policy, valid) * ~terminal[:, None], analysis.occupancy

@@ -24,12 +24,12 @@ PATIENCE = 120
 ROUNDING = 2e-14
 
 
-class Goal(NamedTuple):
+class Stopping(NamedTuple):
     """When to stop: at this largest residual, or after so many runs."""
 
     residual: Any = 0.0
     runs: Any = jnp.inf
-    usual: Any = 0.0  # the size of the solution, whose rounding reaches every entry; 0 if not known
+    typical_size: Any = 0.0  # the size of the solution, whose rounding reaches every entry; 0 if not known
 
 
 class _Runs(NamedTuple):
@@ -42,12 +42,12 @@ class _Runs(NamedTuple):
     marked: Array
 
 
-def settle(step: Linear, discount: Any, constant: Array, guess: Array, goal: Goal) -> tuple[Array, Array]:
+def settle(step: Linear, discount: Any, constant: Array, guess: Array, stop: Stopping) -> tuple[Array, Array]:
     """The solution, and whether progress towards it stalled."""
 
     def unsettled(x: Array, residual: Array) -> Array:
-        usual = jnp.where(goal.usual > 0, goal.usual, abs(x).max())
-        return (abs(residual) - ROUNDING * (abs(x) + usual)).max() > goal.residual
+        typical_size = jnp.where(stop.typical_size > 0, stop.typical_size, abs(x).max())
+        return (abs(residual) - ROUNDING * (abs(x) + typical_size)).max() > stop.residual
 
     def block(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         x, residual, count = state
@@ -66,13 +66,13 @@ def settle(step: Linear, discount: Any, constant: Array, guess: Array, goal: Goa
 
         blank, zero = jnp.zeros((MEMORY, len(x))), jnp.zeros((), int)
         runs = jax.lax.while_loop(
-            lambda runs: unsettled(runs.x, runs.residual) & (runs.done < goal.runs) & patient(runs),
+            lambda runs: unsettled(runs.x, runs.residual) & (runs.done < stop.runs) & patient(runs),
             lambda runs: _run(step, discount, runs),
             _Runs(x, residual, blank, blank, zero, jnp.array(jnp.inf), zero),
         )
         return runs.x + runs.residual, ~patient(runs)
 
-    needed = unsettled(x, residual) & (goal.runs > 0)
+    needed = unsettled(x, residual) & (stop.runs > 0)
     return jax.lax.cond(needed, accelerated, lambda: (x + residual, jnp.array(False)))
 
 
@@ -92,7 +92,7 @@ def _run(step: Linear, discount: Any, runs: _Runs) -> _Runs:
     length = image @ runs.residual
     slot = runs.done % MEMORY
     norm = jnp.linalg.norm(runs.residual)
-    # The least residual can be a dead end, so a run that gains less than the discount is taken as it is.
+    # Restarted GCR can stagnate, so where it gains less than the discount would, plain sweeps are taken.
     plain = 1 - (length / norm) ** 2 > jnp.minimum(discount**RUN, 1 - LEAST_GAIN) ** 2
     halved = norm < runs.mark / 2
     return _Runs(

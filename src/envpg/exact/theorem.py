@@ -12,11 +12,11 @@ from envpg.core.softness import greedy
 from envpg.exact.chain import NEGLIGIBLE, Chain, PolicyChain, as_probabilities, under
 from envpg.exact.horizon import analyse_horizon
 from envpg.exact.known import Analysis, Guess, KnownProblem
-from envpg.exact.policy_iteration import Softness, Valued, policy_iteration, terminating_actions
-from envpg.exact.sweeps import ROUNDING, Goal
+from envpg.exact.policy_iteration import PolicyValues, Softness, policy_iteration, terminating_actions
+from envpg.exact.sweeps import ROUNDING, Stopping
 
 
-class Question(NamedTuple):
+class Query(NamedTuple):
     """What to analyse: the optimal policy at a design, unless a `policy` is given."""
 
     numbers: Any
@@ -26,158 +26,156 @@ class Question(NamedTuple):
     guess: Guess | None = None
 
 
-def analyse(known: KnownProblem, question: Question, chain: Chain | None = None) -> Analysis:
-    """`chain` is that of the question's design, for a caller who asks several questions there."""
-    design = known.space.decode(question.numbers)
+Question = Query  # the name that oracle.py imports
+
+
+def analyse(known: KnownProblem, query: Query, chain: Chain | None = None) -> Analysis:
+    """`chain` is that of the query's design, for a caller with several queries there."""
+    design = known.space.decode(query.numbers)
     chain = chain or known.chain(design)
+    chain = chain.with_added_costs(known.constraint_costs(known.inner, design, query.multipliers))
     if known.rules.horizon:
-        analysis = analyse_horizon(known, chain, *question[:4])
+        analysis = analyse_horizon(known, chain, *query[:4])
     else:
-        chain = chain.surcharged(known.surcharge(known.inner, design, question.multipliers))
-        question = question._replace(guess=jax.tree.map(jnp.asarray, question.guess or known.cold()))
-        analysis = (_optimal if question.policy is None else _following)(known, chain, question)
-    faults = jnp.maximum(known.model.faulty(design), 2 * (known.rules.average & chain.terminal.any()))
-
-    def guarded(cost: Array) -> Array:
-        return jnp.where(jnp.isfinite(cost) & (faults == 0), cost, jnp.inf)
-
-    return analysis._replace(
-        cost=guarded(analysis.cost), rough_cost=guarded(analysis.rough_cost), faulty=faults == 2
-    )
+        query = query._replace(guess=jax.tree.map(jnp.asarray, query.guess or known.cold()))
+        analysis = (_optimal if query.policy is None else _following)(known, chain, query)
+    forbidden_ending = (not known.rules.objective.may_terminate) & chain.terminal.any()
+    faults = jnp.maximum(known.model.faulty(design), 2 * forbidden_ending)
+    cost, rough_cost = (jnp.where(jnp.isfinite(x) & (faults == 0), x, jnp.inf) for x in analysis[:2])
+    return analysis._replace(cost=cost, rough_cost=rough_cost, faulty=faults == 2)
 
 
-def _optimal(known: KnownProblem, chain: Chain, question: Question) -> Analysis:
-    softness = question.softness
-    valid = known.model.valid(known.space.decode(question.numbers))
-    assert question.guess is not None
-    given, earlier = known.model.first_policy(), question.guess.actions - 1
+def _optimal(known: KnownProblem, chain: Chain, query: Query) -> Analysis:
+    softness, must_terminate = query.softness, known.rules.objective.must_terminate
+    valid = known.model.valid(known.space.decode(query.numbers))
+    assert query.guess is not None
+    given, earlier = known.model.first_policy(), query.guess.actions - 1
     actions = greedy(chain.costs, chain.valid) if given is None else given[: chain.size].astype(jnp.int32)
     actions = jnp.where((earlier >= 0) & under(earlier, chain.valid), earlier, actions)
     ends, given_up = jnp.array(True), jnp.array(False)
-    if known.rules.must_end:
+    if must_terminate:
         actions, ends, given_up = terminating_actions(chain, actions)
     first = actions if softness.temperature is None else as_probabilities(actions, valid)
-    # Without a way out there is nothing to solve, and NaN stops the iteration at once.
-    values = jnp.where(ends.all(), question.guess.values, jnp.nan)
-    valued = policy_iteration(chain, first, values, softness, known.tolerance, known.rules.must_end)
+    # If some state cannot terminate there is nothing to solve, and NaN stops the iteration at once.
+    values = jnp.where(ends.all(), query.guess.values, jnp.nan)
+    evaluated = policy_iteration(chain, first, values, softness, known.tolerance, must_terminate)
 
     def with_entry_states(action_values: Array) -> Array:
-        return softness.best_policy(action_values, valid).at[: chain.size].set(valued.policy)
+        return softness.best_policy(action_values, valid).at[: chain.size].set(evaluated.policy)
 
-    policy_chain = chain.following(valued.policy)
-    analysis = _analysed(known, policy_chain, question, valued, with_entry_states)
+    policy_chain = chain.following(evaluated.policy)
+    analysis = _analysed(known, policy_chain, query, evaluated, with_entry_states)
     sound, visits = jnp.array(True), analysis.occupancy
-    if known.rules.must_end:
-        # A policy that is paid to circle gives a singular system, and visits of any sign and size.
+    if must_terminate:
+        # A cycle of negative cost gives a singular system, and visits of any sign and size.
         sound = (visits.max() < 1 / NEGLIGIBLE) & (visits.min() > -1e-6 * visits.max())
-    if known.rules.average:
-        sound, given_up = _has_one_class(policy_chain, visits)
-    return _judged(analysis, sound, given_up)
+    return _validated(known, policy_chain, analysis, sound, given_up)
 
 
-def _following(known: KnownProblem, chain: Chain, question: Question) -> Analysis:
-    """A given policy may circle in states that it never reaches."""
-    assert question.guess is not None
-    inner = question.policy[: chain.size]
-    ends = jnp.ones(chain.size, bool)
-    given_up = jnp.array(False)
-    if known.rules.must_end:
+def _following(known: KnownProblem, chain: Chain, query: Query) -> Analysis:
+    """A given policy may cycle in states that it never reaches."""
+    assert query.guess is not None
+    inner, must_terminate = query.policy[: chain.size], known.rules.objective.must_terminate
+    ends, given_up = jnp.ones(chain.size, bool), jnp.array(False)
+    if must_terminate:
         ends, given_up = chain.following(inner).reaching(chain.terminal)
     live = ends & ~chain.terminal
-    valued = policy_iteration(
-        chain, inner, question.guess.values, question.softness, known.tolerance, known.rules.must_end, live
+    evaluated = policy_iteration(
+        chain, inner, query.guess.values, query.softness, known.tolerance, must_terminate, live
     )
     policy_chain = chain.following(inner, live)
-    analysis = _analysed(known, policy_chain, question, valued, lambda _: question.policy)
+    analysis = _analysed(known, policy_chain, query, evaluated, lambda _: query.policy)
     sound = jnp.array(True)
-    if known.rules.must_end:
+    if must_terminate:
         reached, cut_short = policy_chain.reached_from(analysis.occupancy[: chain.size] > NEGLIGIBLE)
         sound, given_up = ~(reached & ~ends).any(), given_up | cut_short
-    if known.rules.average:
-        sound, given_up = _has_one_class(policy_chain, analysis.occupancy)
-    return _judged(analysis, sound, given_up)
+    return _validated(known, policy_chain, analysis, sound, given_up)
 
 
 def _analysed(
     known: KnownProblem,
     policy_chain: PolicyChain,
-    question: Question,
-    valued: Valued,
+    query: Query,
+    evaluated: PolicyValues,
     choose: Callable[[Array], Array],
 ) -> Analysis:
-    numbers, softness, _, multipliers, guess = question
+    numbers, softness, _, multipliers, guess = query
     assert guess is not None
     chain, design = policy_chain.chain, known.space.decode(numbers)
-    valid, gain = known.model.valid(design), chain.gain(valued.values)
+    valid, gain = known.model.valid(design), chain.gain(evaluated.values)
     start, pull_back_start = jax.vjp(known.start, numbers)
     live = (~known.model.terminal(design)).at[: chain.size].set(policy_chain.live)
     has_entry_states = len(start) > chain.size
 
-    future_values = jnp.zeros_like(start).at[: chain.size].set(valued.values)
+    future_values = jnp.zeros_like(start).at[: chain.size].set(evaluated.values)
     action_values, pull_back = jax.vjp(
         partial(known.generalised_q, multipliers=multipliers), numbers, future_values
     )
-    policy, values, arrivals = valued.policy, valued.values, start
+    policy, values, arrivals = evaluated.policy, evaluated.values, start
     if has_entry_states:
         policy = choose(action_values)
-        values = (live * softness.paid(policy, action_values, valid) - gain).at[: chain.size].set(values)
-        # Pulled back to the future values, a backup says where its states lead.
+        values = (
+            (live * softness.state_values(policy, action_values, valid) - gain).at[: chain.size].set(values)
+        )
+        # The VJP of a backup in the future values is the distribution of successors.
         arrivals += pull_back(
             (start * live).at[: chain.size].set(0)[:, None] * as_probabilities(policy, valid)
         )[1]
 
-    # `share` is 1 - discount where values are relative. `steps` undoes that, except for an average.
+    # `share` is 1 - discount where values are relative, and the visits then sum to 1.
     share = 1 - chain.anchor * chain.discount
-    steps = 1.0 if known.rules.average else 1 / share
-    goal = Goal(known.tolerance / chain.size, jnp.where(valued.settled, jnp.inf, 0))
-    visits, stalled = policy_chain.occupancy(arrivals[: chain.size], guess.visits, goal)
+    steps = known.rules.steps(share)
+    stop = Stopping(known.tolerance / chain.size, jnp.where(evaluated.settled, jnp.inf, 0))
+    visits, stalled = policy_chain.occupancy(arrivals[: chain.size], guess.visits, stop)
     occupancy = steps * (share * start).at[: chain.size].set(visits)
     flows = (occupancy * live)[:, None] * as_probabilities(policy, valid)
 
-    # Pulled back to the design, a backup gives Theorem 1's direct term for all parameters at once.
+    # The VJP of a backup in the design is Theorem 1's direct term, for all parameters at once.
     direct, _ = pull_back(flows)
     (start_term,) = pull_back_start(steps * share * values)
     build_cost, build = known.space.value_and_grad(known.build_cost, numbers)
-    totals, surcharge = known.totals(design, flows, multipliers)
+    totals, constraint_cost = known.totals(design, flows, multipliers)
     rough_cost = jnp.where(
-        valued.settled, steps * (share * start @ values + gain) + build_cost - surcharge, jnp.inf
+        evaluated.settled, steps * (share * start @ values + gain) + build_cost - constraint_cost, jnp.inf
     )
-    # Each visit to a state misses its residual, so adding those squares the error.
-    cost = jnp.where(stalled, jnp.inf, rough_cost + steps * visits @ valued.residuals)
+    # Adding the residuals, weighted by the visits, leaves only a second-order error.
+    cost = jnp.where(stalled, jnp.inf, rough_cost + steps * visits @ evaluated.residuals)
 
-    weight = (
-        occupancy @ live if known.rules.must_end else 1.0 if known.rules.average else 1 / (1 - chain.discount)
+    must_terminate = known.rules.objective.must_terminate
+    weight = occupancy @ live if must_terminate else known.rules.steps(1 - chain.discount)
+    error = weight * (evaluated.span + ROUNDING * abs(values).max())
+    offset = known.rules.offset(steps * gain, occupancy, values)
+    actions = (
+        evaluated.policy if evaluated.policy.ndim == 1 else evaluated.policy.argmax(axis=-1).astype(jnp.int32)
     )
-    error = weight * (valued.span + ROUNDING * abs(values).max())
-    level = -occupancy @ values if known.rules.average else steps * gain
-    actions = valued.policy if valued.policy.ndim == 1 else valued.policy.argmax(axis=-1).astype(jnp.int32)
     return Analysis(
         cost=cost,
         rough_cost=rough_cost,
         error=error,
         totals=totals,
         policy=policy,
-        values=values + level,
-        action_values=action_values - gain + level,
+        values=values + offset,
+        action_values=action_values - gain + offset,
         occupancy=occupancy,
         flows=flows,
         direct=direct,
         start=start_term,
         build=build,
         build_cost=build_cost,
-        guess=Guess(actions + 1, valued.values, visits),
-        stalled=valued.stalled | stalled,
+        guess=Guess(actions + 1, evaluated.values, visits),
+        stalled=evaluated.stalled | stalled,
         faulty=jnp.array(False),
     )
 
 
-def _has_one_class(policy_chain: PolicyChain, visits: Array) -> tuple[Array, Array]:
-    """Whether every state leads to the most visited one."""
-    size = policy_chain.chain.size
-    leads_there, given_up = policy_chain.reaching(jnp.arange(size) == visits[:size].argmax())
-    return leads_there.all(), given_up
-
-
-def _judged(analysis: Analysis, sound: Array, given_up: Array) -> Analysis:
+def _validated(
+    known: KnownProblem, policy_chain: PolicyChain, analysis: Analysis, sound: Array, given_up: Array
+) -> Analysis:
+    """With an infinite cost unless the policy is `sound`, and has one recurrent class if it needs to."""
+    if known.rules.needs_one_class:
+        size = policy_chain.chain.size
+        most_visited = jnp.arange(size) == analysis.occupancy[:size].argmax()
+        leads_there, given_up = policy_chain.reaching(most_visited)
+        sound = leads_there.all()
     cost, rough_cost = (jnp.where(sound & ~given_up, cost, jnp.inf) for cost in analysis[:2])
     return analysis._replace(cost=cost, rough_cost=rough_cost, stalled=analysis.stalled | given_up)

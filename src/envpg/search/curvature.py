@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-# Past so many numbers a square matrix would outweigh the rest of a search, and only some updates are kept.
+# Above this many numbers a dense matrix would dominate the search's time, so memory is limited.
 MOST_DENSE, MEMORY = 200, 40
 
 
@@ -20,7 +20,7 @@ class Dense(NamedTuple):
     def scaled(self, factor: Array) -> "Dense":
         return Dense(factor * self.matrix)
 
-    def with_room(self, level: Array) -> "Dense":
+    def initialised(self, level: Array) -> "Dense":
         return Dense(jnp.where(self.matrix.any(), self.matrix, level * jnp.eye(len(self.matrix))))
 
     def plus(self, step: Array, partner: Array) -> "Dense":
@@ -28,7 +28,7 @@ class Dense(NamedTuple):
 
 
 class Limited(NamedTuple):
-    """A multiple of the identity plus some updates. When there is room for no more, it begins again."""
+    """A multiple of the identity plus some updates. It restarts when its memory is full."""
 
     level: Any
     steps: Any  # [update, number], newest first
@@ -40,7 +40,7 @@ class Limited(NamedTuple):
     def scaled(self, factor: Array) -> "Limited":
         return Limited(factor * self.level, self.steps, factor * self.partners)
 
-    def with_room(self, level: Array) -> "Limited":
+    def initialised(self, level: Array) -> "Limited":
         kept = (self.level > 0) & ~self.steps[-1].any()
         return Limited(jnp.where(kept, self.level, level), kept * self.steps, kept * self.partners)
 
@@ -52,15 +52,15 @@ class Limited(NamedTuple):
 Curvature = Dense | Limited
 
 
-def unknown(size: int) -> Curvature:
+def no_curvature(size: int) -> Curvature:
     if size <= MOST_DENSE:
         return Dense(np.zeros((size, size)))
     return Limited(np.zeros(()), *np.zeros((2, MEMORY, size)))
 
 
-def learned(curvature: Curvature, step: Array, change: Array) -> Curvature:
-    """After a step over which the gradient changed by so much."""
+def bfgs_update(curvature: Curvature, step: Array, change: Array) -> Curvature:
+    """The estimate after a `step` over which the gradient changed by `change`."""
     along = change @ step
-    curvature = curvature.with_room(along / (change @ change))
+    curvature = curvature.initialised(along / (change @ change))
     image = curvature.times(change)
     return curvature.plus(step, ((1 + change @ image / along) / 2 * step - image) / along)

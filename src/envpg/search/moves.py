@@ -12,11 +12,11 @@ from envpg.core.space import Design, DesignSpace
 
 Parameters = Mapping[str, Real]
 
-# Shares of a parameter's scale. Sizes are mixed, since some optima lie a hair from a cliff.
-JITTER, SHOVE = (0.005, 0.1), (0.02, 0.1)
-SHOVE_PROBABILITY = 2 / 3
+# Shares of a parameter's scale. Sizes are log-uniform, since some optima lie very near a steep rise in cost.
+JITTER, SHIFT = (0.005, 0.1), (0.02, 0.1)
+SHIFT_PROBABILITY = 2 / 3
 WIDE = 8  # An Integer with more values than this cannot be crossed by single steps alone.
-MOST_TRADED, MOST_DRAWN = 12, 512
+MOST_EXCHANGED, MOST_DRAWN = 12, 512
 
 
 def start(parameters: Parameters, rng: np.random.Generator, first: bool) -> Design:
@@ -26,15 +26,15 @@ def start(parameters: Parameters, rng: np.random.Generator, first: bool) -> Desi
 def move(
     parameters: Parameters, design: Design, relocation_probability: float, rng: np.random.Generator
 ) -> Design:
-    """Relocate or shove one row of some `Points`, or else jitter every parameter."""
+    """Relocate or shift one row of some `Points`, or else jitter every parameter."""
     movable = [(name, kind) for name, kind in parameters.items() if isinstance(kind, Points)]
     size, relocates = _log_uniform(JITTER, rng), rng.random() < relocation_probability
     moved = dict(design)
-    if movable and (relocates or rng.random() < SHOVE_PROBABILITY):
+    if movable and (relocates or rng.random() < SHIFT_PROBABILITY):
         name, points = movable[rng.integers(len(movable))]
         row, rows = rng.integers(points.count), design[name].copy()
-        shove = rng.normal(0, _log_uniform(SHOVE, rng) * points.scale[row])
-        rows[row] = _new_place(points, np.delete(rows, row, axis=0), rng) if relocates else rows[row] + shove
+        shift = rng.normal(0, _log_uniform(SHIFT, rng) * points.scale[row])
+        rows[row] = _new_place(points, np.delete(rows, row, axis=0), rng) if relocates else rows[row] + shift
         moved[name], size = rows, size / 5
     return {
         name: moved[name] + (not kind.discrete) * rng.normal(0, size * kind.scale)
@@ -50,7 +50,7 @@ def combinations(space: DesignSpace) -> int:
 def neighbours(space: DesignSpace, numbers: Floats, rng: np.random.Generator) -> Iterator[Floats]:
     """Designs that differ in discrete numbers, the likeliest to be better first. Some repeat.
 
-    Single steps take turns with leaps. Then come trades between two numbers, which keep a budget,
+    Single steps take turns with jumps. Then come exchanges between two numbers, which keep a budget,
     and at last the first few of all designs in order, so that a small set is sure to be covered.
     """
     places = np.flatnonzero(space.discrete & (space.extent > 0)).tolist()
@@ -66,7 +66,7 @@ def neighbours(space: DesignSpace, numbers: Floats, rng: np.random.Generator) ->
     def steps(place: int) -> Floats:
         return np.arange(spans[place] + 1) - numbers[place] if unordered[place] else np.array([-1, 1])
 
-    def leap() -> Floats:
+    def jump() -> Floats:
         chosen = rng.choice(places, min(len(places), rng.geometric(0.6)), replace=False)
         return changed(
             *(
@@ -80,12 +80,12 @@ def neighbours(space: DesignSpace, numbers: Floats, rng: np.random.Generator) ->
     for index in rng.permutation(len(singles)):
         yield changed(singles[index])
         if is_wide:
-            yield leap()
-    for up, down in permutations(rng.permutation(places)[:MOST_TRADED], 2):
+            yield jump()
+    for up, down in permutations(rng.permutation(places)[:MOST_EXCHANGED], 2):
         yield changed((up, 1), (down, -1))
     everything = product(*(range(int(space.low[place]), int(space.high[place]) + 1) for place in places))
     in_order = (changed(*zip(places, values - numbers[places], strict=True)) for values in everything)
-    yield from chain((leap() for _ in range(MOST_DRAWN)), islice(in_order, MOST_DRAWN))
+    yield from chain((jump() for _ in range(MOST_DRAWN)), islice(in_order, MOST_DRAWN))
 
 
 def _new_place(points: Points, others: Floats, rng: np.random.Generator) -> Floats:
