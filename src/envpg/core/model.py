@@ -20,7 +20,31 @@ from envpg.errors import InputError
 class Model(eqx.Module):
     """A finite MDP that depends on a design: the paper's generalised Q as code.
 
-    A model is an Equinox module: declare its data as fields, so that new values need no new program.
+    Subclass it to avoid building a table of outcomes. A model is an Equinox module: declare its data as
+    fields, which become its arguments, so that new values need no new program.
+
+    Example:
+        >>> class Wait(envpg.Model):  # Pay `price` a step, and end with the probability design["leave"].
+        ...     price: float
+        ...
+        ...     def action_values(self, step_design, future_values):
+        ...         probabilities = jnp.array([1 - step_design["leave"], step_design["leave"]])
+        ...         return jnp.array([[self.price + probabilities @ future_values], [0.0]])
+        ...
+        ...     def start(self, design):
+        ...         return jnp.array([1.0, 0.0])
+        ...
+        ...     def valid(self, design):
+        ...         return jnp.ones((2, 1), bool)
+        ...
+        ...     def terminal(self, design):
+        ...         return jnp.array([False, True])
+        ...
+        ...     def simulator(self, design):
+        ...         raise NotImplementedError("Only the sampled methods need one")
+        >>> problem = envpg.Problem({"leave": envpg.Real(0.1, 1)}, Wait(3.0), envpg.UntilTerminal())
+        >>> round(envpg.optimal_policy(problem, {"leave": 0.5}).cost, 9)
+        6.0
     """
 
     @abstractmethod

@@ -18,9 +18,17 @@ LARGEST_INTEGER = 1_000_000
 
 
 class Real:
-    """A number, or an array of `shape`, between `low` and `high`. Equal bounds hold it fixed.
+    """A number, or an array of them, between bounds.
 
-    The first local search begins at `start`, or else midway between the bounds.
+    Args:
+        low: The lower bound, or an array of them.
+        high: The upper bound, or an array of them. Equal bounds hold a number fixed.
+        shape: The array's shape. By default that of the bounds.
+        start: Where the first local search begins. By default midway between the bounds.
+
+    Example:
+        >>> envpg.Real(0, [1, 5])
+        Real(low=[0.0, 0.0], high=[1.0, 5.0])
     """
 
     discrete = False
@@ -78,10 +86,20 @@ class Real:
 
 
 class Points(Real):
-    """`count` interchangeable positions in the box with corners `low` and `high`: an array [count, axis].
+    """Interchangeable positions in a box: an array [count, axis].
 
     All axes share one scale, so geometry is kept, and the search may relocate any row.
-    `proposal(rng)` returns one promising position; without it, new places are uniform in the box.
+
+    Args:
+        count: The number of positions.
+        low: The box's lower corner.
+        high: Its upper corner.
+        start: Where the first local search begins, [count, axis]. By default at random.
+        proposal: `proposal(rng)` returns one promising position. By default they are uniform in the box.
+
+    Example:
+        >>> envpg.Points(3, low=(0, 0), high=(10, 5)).shape
+        (3, 2)
     """
 
     def __init__(
@@ -121,7 +139,18 @@ class Points(Real):
 
 
 class Integer(Real):
-    """A whole number, or an array of them, from `low` to `high` inclusive. It is fixed within an episode."""
+    """A whole number, or an array of them. It is fixed within an episode.
+
+    Args:
+        low: The least value, or an array of them.
+        high: The greatest value, which is included, or an array of them.
+        shape: The array's shape. By default that of the bounds.
+        start: Where the first local search begins. By default midway, rounded down.
+
+    Example:
+        >>> envpg.Integer(1, 8)
+        Integer(low=1, high=8)
+    """
 
     discrete = True
 
@@ -153,7 +182,16 @@ class Integer(Real):
 
 
 class Choice(Integer):
-    """One of some `options`, all numbers or all text, in no order. Solvers hold its position among them."""
+    """One of several unordered options. Solvers hold its position among them.
+
+    Args:
+        options: A list of numbers, or a list of text.
+        start: The option at which the first local search begins. By default the first.
+
+    Example:
+        >>> envpg.Choice(["diesel", "battery"], start="battery")
+        Choice(['diesel', 'battery'])
+    """
 
     def __init__(self, options: Iterable[float] | Iterable[str], start: float | str | None = None) -> None:
         given = list(options) if isinstance(options, Iterable) and not isinstance(options, str | set) else []
