@@ -155,3 +155,33 @@ def test_a_store_with_a_long_period_needs_no_factorisation(monkeypatch):
     tables = envpg.Tables((hour + 1) % 96 * 60 + left.clip(0, 59), np.full(left.shape, 0.25), costs)
     peer = DiscreteDP(-costs.ravel(), pair_matrix(tables), 0.998, *np.indices(costs.shape).reshape(2, -1))
     np.testing.assert_allclose(values_of(tables, 0.998).values, -peer.solve("policy_iteration").v, rtol=1e-8)
+
+
+@pytest.mark.parametrize("costs", [[0.0, 1.0], [[0.0, 1.0], [0.0, 1.0]]], ids=["by state", "by outcome"])
+def test_a_model_with_no_decisions_needs_no_axis_of_actions(costs):
+    """T3b, as a mixture. In the long run, steps in a state and steps into it are equally many."""
+    alone, helped = (
+        envpg.Tables(
+            np.array([[0, 1], [0, 1]]),
+            np.array([[0.9, 0.1], row]),
+            costs,
+            auxiliary_costs={"down": np.array(costs)},
+        )
+        for row in ([0, 1], [1, 0])
+    )
+    problem = envpg.Problem(
+        {"z": envpg.Real(0.02, 1)},
+        envpg.TabularModel(lambda design: alone.mixed(helped, design["z"])),
+        envpg.AverageCost(),
+        lambda design: 0.4 * design["z"],
+        {"down": envpg.Constraint("down", at_most=0.125)},
+    )
+    solution = envpg.solve(problem, envpg.Exact(starts=1, moves=0))
+    assert (solution.design["z"], solution.cost) == pytest.approx((0.7, 0.405), rel=1e-5)
+    assert envpg.optimal_policy(fixed(helped, envpg.AverageCost()), {}).cost == pytest.approx(1 / 11)
+
+
+def test_a_wrong_shape_without_actions_is_named_as_it_was_given():
+    tables = envpg.Tables(np.zeros((3, 2), int), np.full((3, 2), 0.5), np.zeros(2))
+    with pytest.raises(envpg.InputError, match=r"costs has shape \(2,\).*need \(3,\) or \(3, 2\)"):
+        envpg.optimal_policy(fixed(tables, envpg.AverageCost()), {})

@@ -18,26 +18,72 @@ WIDEST = 2
 
 
 class Tables(NamedTuple):
-    """A finite MDP at one design. Rows of terminal states and invalid actions are ignored."""
+    """A finite MDP at one design. Rows of terminal states and invalid actions are ignored.
 
-    successors: ArrayLike  # [state, action, outcome]
-    probabilities: ArrayLike  # [state, action, outcome]
-    costs: ArrayLike  # [state, action] or [state, action, outcome]
-    start: ArrayLike | None = None  # [state]; by default all states alike
-    terminal: ArrayLike | None = None  # [state]
-    valid: ArrayLike | None = None  # [state, action]
-    auxiliary_costs: Mapping[str, ArrayLike] | None = None  # each shaped as `costs` may be
+    A model with no decisions may leave out the axis of actions everywhere.
+
+    Args:
+        successors: The next state's index, [state, action, outcome].
+        probabilities: Of those outcomes, [state, action, outcome].
+        costs: [state, action], or [state, action, outcome].
+        start: The distribution of the first state, [state]. By default uniform.
+        terminal: Where episodes end, [state]. By default nowhere.
+        valid: Which actions may be taken, [state, action]. By default all.
+        auxiliary_costs: Further costs by name, for a `Constraint` to bound. Each is shaped as `costs` may be.
+
+    Example:
+        >>> machine = envpg.Tables(  # up or down, with no decisions
+        ...     successors=np.array([[0, 1], [0, 1]]),
+        ...     probabilities=np.array([[0.9, 0.1], [0.4, 0.6]]),
+        ...     costs=np.array([0.0, 1.0]),
+        ... )
+    """
+
+    successors: ArrayLike
+    probabilities: ArrayLike
+    costs: ArrayLike
+    start: ArrayLike | None = None
+    terminal: ArrayLike | None = None
+    valid: ArrayLike | None = None
+    auxiliary_costs: Mapping[str, ArrayLike] | None = None
     # The constructors below set these.
     spill: Spill | None = None
     forbidden: ArrayLike | None = None  # [state, action]: pairs that no other `valid` can allow
 
     def replace(self, **fields: Any) -> "Tables":
-        """These tables with some fields changed, such as costs that depend on the design."""
+        """Change some fields, such as costs that depend on the design.
+
+        Args:
+            **fields: The new value of each field, by name.
+
+        Returns:
+            New tables.
+
+        Example:
+            >>> tables = envpg.Tables.from_mdptoolbox([np.eye(2)], np.zeros(2))
+            >>> tables.replace(start=[1.0, 0.0]).start
+            [1.0, 0.0]
+        """
         return self._replace(**fields)
 
     @staticmethod
     def from_quantecon(R: Any, Q: Any, s_indices: Any = None, a_indices: Any = None, *more: Any) -> "Tables":
-        """The arrays of QuantEcon's DiscreteDP, in either of its forms. Costs are minus the rewards."""
+        """Convert the arrays of QuantEcon's DiscreteDP, in either of its forms.
+
+        Args:
+            R: Rewards, [state, action] or [pair]. A reward of `-inf` forbids its action.
+            Q: Transition probabilities, [state, action, state] or [pair, state]. The latter may be sparse.
+            s_indices: The state of each pair.
+            a_indices: The action of each pair.
+            *more: Refused, to catch a `beta`: the discount belongs to the problem's objective.
+
+        Returns:
+            Tables whose costs are minus the rewards.
+
+        Example:
+            >>> envpg.Tables.from_quantecon([[5.0], [-1.0]], [[[0.5, 0.5]], [[0.0, 1.0]]]).costs.tolist()
+            [[-5.0], [1.0]]
+        """
         if more or np.isscalar(s_indices):
             raise InputError("from_quantecon takes no beta: give that to the Problem, as Discounted(beta)")
         rewards, shape = _array(R), np.shape(Q)
@@ -57,7 +103,19 @@ class Tables(NamedTuple):
 
     @staticmethod
     def from_mdptoolbox(P: Any, R: Any) -> "Tables":
-        """pymdptoolbox's matrix for each action, and its rewards in any of their three shapes."""
+        """Convert the arrays of pymdptoolbox.
+
+        Args:
+            P: A transition matrix for each action, dense or sparse.
+            R: Rewards, [state], [state, action] or [action, state, state].
+
+        Returns:
+            Tables whose costs are minus the rewards.
+
+        Example:
+            >>> envpg.Tables.from_mdptoolbox([np.eye(2), np.eye(2)[::-1]], np.array([1, 2])).costs.tolist()
+            [[-1.0, -1.0], [-2.0, -2.0]]
+        """
         matrices = [matrix if sparse.issparse(matrix) else _array(matrix) for matrix in P]
         count, size = len(matrices), len(matrices) and matrices[0].shape[0]
         if not count or any(matrix.shape != (size, size) for matrix in matrices):
@@ -90,8 +148,22 @@ class Tables(NamedTuple):
         return _from_pairs(costs, stacked, states, actions)
 
     def mixed(self, other: "Tables", share: ArrayLike) -> "Tables":
-        """These tables, but each step follows `other` with probability `share`, which may be the design."""
-        if np.shape(self.successors)[:2] != np.shape(other.successors)[:2] or np.ndim(share):
+        """Mix two models: each step follows `other` with probability `share`, and else these tables.
+
+        Args:
+            other: Tables with the same states, actions and names of auxiliary costs.
+            share: One probability, which may depend on the design.
+
+        Returns:
+            The mixture, in which an action is valid if it is valid in both.
+
+        Example:
+            >>> stay = envpg.Tables.from_mdptoolbox([np.eye(2)], np.zeros(2))
+            >>> swap = envpg.Tables.from_mdptoolbox([np.eye(2)[::-1]], np.zeros(2))
+            >>> stay.mixed(swap, 0.25).probabilities[0, 0].tolist()
+            [0.75, 0.25]
+        """
+        if np.shape(self.successors)[:-1] != np.shape(other.successors)[:-1] or np.ndim(share):
             raise InputError("Mixed tables need equal numbers of states and actions, and one share")
         if set(self.auxiliary_costs or ()) != set(other.auxiliary_costs or ()):
             raise InputError("Mixed tables need the same auxiliary costs")
@@ -103,10 +175,11 @@ class Tables(NamedTuple):
                 "Mixed tables have one start and one set of terminal states: give them to the mixture"
             )
         pairs: Sequence[tuple[Any, Any]] = (self, 1 - jnp.asarray(share)), (other, share)
+        rank = np.ndim(self.successors)
 
         def mean(*costs: Any) -> Any:
             return sum(
-                weight * (jnp.sum(tables.probabilities * cost, axis=-1) if np.ndim(cost) == 3 else cost)
+                weight * (jnp.sum(tables.probabilities * cost, axis=-1) if np.ndim(cost) == rank else cost)
                 for cost, (tables, weight) in zip(map(jnp.asarray, costs), pairs, strict=True)
             )
 

@@ -86,7 +86,20 @@ class _Arrays(NamedTuple):
 
 
 class TabularModel(Model):
-    """The model whose tables at each design are `tables(design)`, a function written with JAX."""
+    """A model given as tables of outcomes.
+
+    Args:
+        tables: A function from a design to `Tables`, written with JAX.
+
+    Example:
+        >>> def machine(design):  # It fails one step in ten, and costs 1 a step until it is repaired.
+        ...     probabilities = jnp.array([[0.9, 0.1], [design["repair"], 1 - design["repair"]]])
+        ...     return envpg.Tables(jnp.array([[0, 1], [0, 1]]), probabilities, jnp.array([0.0, 1.0]))
+        >>> model = envpg.TabularModel(machine)
+        >>> problem = envpg.Problem({"repair": envpg.Real(0.1, 1)}, model, envpg.AverageCost())
+        >>> round(envpg.optimal_policy(problem, {"repair": 0.4}).cost, 9)
+        0.2
+    """
 
     tables: Callable[[Design], Tables]
 
@@ -204,10 +217,14 @@ def _completed(function: Callable[[Design], Any], design: Design) -> _Arrays:
     if not isinstance(tables, Tables):
         raise InputError("The function given to TabularModel must return envpg.Tables")
     successors = jnp.asarray(tables.successors)
-    if successors.ndim != 3 or not successors.size or not jnp.issubdtype(successors.dtype, jnp.integer):
+    if (
+        successors.ndim not in (2, 3)
+        or not successors.size
+        or not jnp.issubdtype(successors.dtype, jnp.integer)
+    ):
         raise InputError(
-            f"successors must be integers of shape [state, action, outcome], got {successors.dtype} "
-            f"of shape {successors.shape}"
+            "successors must be integers of shape [state, action, outcome], or [state, outcome] if there are "
+            f"no decisions, got {successors.dtype} of shape {successors.shape}"
         )
     shape = successors.shape
 
@@ -220,25 +237,28 @@ def _completed(function: Callable[[Design], Any], design: Design) -> _Arrays:
             )
         return array
 
+    def by_action(array: Array) -> Array:
+        return array if len(shape) == 3 else array[:, None]
+
     if not isinstance(tables.auxiliary_costs, Mapping | None):
         raise InputError('auxiliary_costs must be a dict of tables, as in {"lost": lost}')
-    cost_shapes = [shape[:2]] if tables.spill else [shape[:2], shape]
+    cost_shapes = [shape[:-1]] if tables.spill else [shape[:-1], shape]
     terminal = field("terminal", tables.terminal, bool, shape[:1])
-    valid = field("valid", tables.valid, bool, shape[:2], default=True)
+    valid = by_action(field("valid", tables.valid, bool, shape[:-1], default=True))
     if tables.forbidden is not None and tables.forbidden.shape == shape[:2]:  # type: ignore[union-attr]
         valid &= ~jnp.asarray(tables.forbidden)
     flags = [jnp.asarray(given) for given in (tables.terminal, tables.valid) if given is not None]
     fractions = [((flag > 0) & (flag < 1)).any() for flag in flags if flag.dtype.kind == "f"]
     return _Arrays(
         bad_flags=jnp.array([False, *fractions]).any(),
-        successors=successors,
-        probabilities=field("probabilities", tables.probabilities, float, shape),
-        costs=field("costs", tables.costs, float, *cost_shapes),
+        successors=by_action(successors),
+        probabilities=by_action(field("probabilities", tables.probabilities, float, shape)),
+        costs=by_action(field("costs", tables.costs, float, *cost_shapes)),
         start=field("start", tables.start, float, shape[:1], default=1 / shape[0]),
         terminal=terminal,
         valid=valid | terminal[:, None],
         auxiliary_costs={
-            name: field(f"The auxiliary cost {name!r}", costs, float, *cost_shapes)
+            name: by_action(field(f"The auxiliary cost {name!r}", costs, float, *cost_shapes))
             for name, costs in (tables.auxiliary_costs or {}).items()
         },
         spill=jax.tree.map(jnp.asarray, tables.spill),
