@@ -68,6 +68,25 @@ class Transitions(NamedTuple):
             columns = list(zip(*columns[0], strict=True))
         return Rows(successors, probabilities, columns, spill)
 
+    def under(self, policy: Array) -> "Transitions":
+        """The transitions under actions [state] or probabilities [state, action], as one action's."""
+        size, live = len(policy), self.weights.any(axis=-1)
+        if policy.ndim == 1:
+            successors, probabilities, _, spill = self.rows(policy, live)
+        else:
+            weights = self.weights * policy
+            successors, probabilities = (
+                self.successors,
+                _cleaned(self.probabilities, weights) * weights[..., None],
+            )
+            if (spill := self.spill) is not None:
+                taken = weights[spill[:2]]
+                spill = spill._replace(probabilities=jnp.where(taken > 0, spill.probabilities, 0.0) * taken)
+        spill = spill and spill._replace(actions=0 * spill.actions)
+        return Transitions(
+            successors.reshape(size, 1, -1), probabilities.reshape(size, 1, -1), 1.0 * live[:, None], spill
+        )
+
     def edges(self, shares: Array) -> tuple[Array, Array, Array]:
         """Every outcome's row (state times actions plus action), successor and probability times `shares`."""
         weights = self.weights * shares

@@ -39,14 +39,16 @@ def diagnose(known: KnownProblem, query: Query) -> KnownProblem | None:
     verify(known, query.numbers)
     stalled, can_factorise, ends, edges = jax.device_get(_diagnostics(known, query))
     at = _at(known, query.numbers)
-    if query.policy is None:
+    if query.policy is None and not (known.is_controlled and stalled):
+        fails = "the controller never leads" if known.is_controlled else "no policy leads"
         for state in np.flatnonzero(~ends)[:1]:
             raise SolveError(
-                f"{at}, no policy leads from state {state} to a terminal state: "
+                f"{at}, {fails} from state {state} to a terminal state: "
                 "give it a way out, mark it terminal, or use Discounted"
             )
     if edges is not None and len(classes := recurrent_classes(edges[1:], len(ends))) > 1:
-        one, other = (f"state {state}, action {edges[0][state]}" for state in classes[:2])
+        label = "state {}" if known.is_controlled else "state {}, action {}"
+        one, other = (label.format(state, edges[0][state]) for state in classes[:2])
         raise SolveError(
             f"{at}, the policy has {len(classes)} recurrent classes, so its average cost depends on where it "
             f"starts: {one} and {other} never lead to each other. Connect them, or use Discounted"
@@ -61,21 +63,16 @@ def diagnose(known: KnownProblem, query: Query) -> KnownProblem | None:
 
 def no_optimum_error(known: KnownProblem, query: Query) -> SolveError:
     at, softness = _at(known, query.numbers), query.softness
-    if (
-        known.rules.objective.must_terminate
-        and softness.temperature is not None
-        and not softness.against_uniform
-    ):
+    has_bonus = softness.temperature is not None and not softness.against_uniform
+    if has_bonus and known.rules.objective.must_terminate:
         return SolveError(
             f"{at}, the entropy form is unbounded below: its bonus pays the policy for circling. "
             'Use regulariser="kl", a lower temperature, or Discounted'
         )
-    bounded = ", perhaps only at the price of a constraint that rewards circling"
+    hint = ", perhaps only with a constraint's multiplier" if known.constraints.expected else ""
     return SolveError(
         f"{at}, the cost is not finite or policy iteration did not settle: "
-        f"look for NaN in the model or the build cost, or a cycle whose total cost is negative"
-        + bounded
-        * bool(known.constraints.expected)
+        f"look for NaN in the model or the build cost, or a cycle whose total cost is negative{hint}"
     )
 
 

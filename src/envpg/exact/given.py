@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike
 
 from envpg.core.compiling import compiled
 from envpg.core.parameters import Floats, describe
-from envpg.core.policy import RandomTablePolicy, Table, with_time
+from envpg.core.policy import RandomTablePolicy, Table, TablePolicy, with_time
 from envpg.core.problem import Problem
 from envpg.core.python_state import called_for_draws
 from envpg.core.snapshot import with_text
@@ -47,9 +47,29 @@ def gradient_terms(
     temperature: float = 0.0,
     regulariser: Regulariser = "kl",
 ) -> GradientTerms:
-    """Theorem 1 for any differentiable `policy(design)`, which gives probabilities [state, action].
+    """Split the gradient of a given policy's cost into the terms of Theorem 1.
 
-    With a temperature this is equation (14).
+    Args:
+        problem: A problem whose dynamics are a model.
+        design: A value for each parameter, by name.
+        policy: A function from a design to probabilities [state, action], which JAX can differentiate.
+        temperature: The weight of the regulariser. Above 0 this is equation (14).
+        regulariser: "kl" for the KL divergence from the uniform policy, or the paper's "entropy".
+
+    Returns:
+        The `cost`, and the terms `direct`, `score`, `start` and `build` with their `total`, each by name.
+
+    Example:
+        >>> def tables(design):  # One state, whose actions cost z and 1.
+        ...     costs = jnp.array([[design["z"], 1.0]])
+        ...     return envpg.Tables(np.zeros((1, 2, 1), int), np.ones((1, 2, 1)), costs)
+        >>> model = envpg.TabularModel(tables)
+        >>> problem = envpg.Problem({"z": envpg.Real(0, 4)}, model, envpg.Discounted(0.5))
+        >>> def policy(design):
+        ...     return jnp.array([[design["z"] / 4, 1 - design["z"] / 4]])
+        >>> terms = envpg.gradient_terms(problem, {"z": 2.0}, policy)
+        >>> round(terms.direct["z"], 9), round(terms.score["z"], 9)
+        (1.0, 0.5)
     """
     with jax.enable_x64(True):
         known = KnownProblem.of(problem)
@@ -73,9 +93,27 @@ def generalised_q(
     temperature: float = 0.0,
     regulariser: Regulariser = "kl",
 ) -> Floats:
-    """Equation (5), [state, action]: one step under `step_design`, then `policy` under `future_design`.
+    """Compute equation (5): one step under one design, and then a policy under another.
 
-    The first step's own entropy term is left out, and invalid actions are NaN.
+    Args:
+        problem: A problem whose dynamics are a model.
+        step_design: The design of the first step.
+        future_design: The design of all later steps, which the policy gets too.
+        policy: A function from a design to probabilities [state, action], written with JAX.
+        temperature: The weight of the regulariser. The first step's own term is left out.
+        regulariser: "kl" for the KL divergence from the uniform policy, or the paper's "entropy".
+
+    Returns:
+        Action values [state, action], which are NaN for invalid actions.
+
+    Example:
+        >>> def tables(design):  # One state, whose actions cost z and 1.
+        ...     costs = jnp.array([[design["z"], 1.0]])
+        ...     return envpg.Tables(np.zeros((1, 2, 1), int), np.ones((1, 2, 1)), costs)
+        >>> model = envpg.TabularModel(tables)
+        >>> problem = envpg.Problem({"z": envpg.Real(0, 4)}, model, envpg.Discounted(0.5))
+        >>> envpg.generalised_q(problem, {"z": 0.0}, {"z": 3.0}, lambda design: [[1, 0]]).round(9).tolist()
+        [[3.0, 4.0]]
     """
     with jax.enable_x64(True):
         known = KnownProblem.of(problem)
@@ -93,6 +131,8 @@ def assess(problem: Problem, numbers: Floats, policy: Any, multipliers: Floats |
     with jax.enable_x64(True):
         known = KnownProblem.of(problem)
         valid, terminal = jax.device_get(masks(known, numbers))
+    if known.is_controlled:  # The closed loop has one action, whatever the policy.
+        policy = TablePolicy(np.zeros(len(valid), int))
     # The user's function runs in the precision that they chose.
     table = _table(policy, valid.shape, known.rules.horizon)
     _check_policy(table, valid, terminal)

@@ -18,6 +18,7 @@ from envpg.core.space import Design, DesignSpace
 from envpg.core.tabular import SUM_TOLERANCE
 from envpg.errors import InputError
 from envpg.exact.chain import DENSE_STATES, Chain
+from envpg.exact.controlled import ClosedLoop, closed_loop, prepared_plant
 
 TOLERANCE = 1e-10
 # A finite horizon keeps a few numbers for each time, state and action.
@@ -110,35 +111,32 @@ class KnownProblem(NamedTuple):
 
     @staticmethod
     def of(problem: Problem, tolerance: float = TOLERANCE) -> "KnownProblem":
-        if not isinstance(problem.dynamics, Model):
-            raise InputError(
-                'Exact answers need a Model, but this problem has a Simulator: use method="learn"'
-            )
         if not 0 <= tolerance < 1:
             raise InputError(f"tolerance is a share of the cost, from 0 to below 1, got {tolerance!r}")
-        objective: Objective = problem.objective
-        design, discount = problem.example_design(), float(objective.discount)
-        # Equinox takes longer to bind a method than a small model takes to solve.
-        kind = type(problem.dynamics)
-        model = kind.prepared(problem.dynamics, design)
+        objective, design = problem.objective, problem.example_design()
+        plant, plant_design, code = prepared_plant(problem)
         known = KnownProblem(
-            model,
+            plant if problem.controller is None else closed_loop(problem, plant, plant_design, code),
             problem.space,
             problem.prepared_build_cost(design),
             problem.prepared_constraints(design),
-            discount if discount == 1 else np.array(discount),
+            1.0 if objective.discount == 1 else np.array(objective.discount, float),
             np.array(tolerance, float),
             Rules(type(objective), objective.horizon),
-            kind.code(model, design),
+            code,
         )
         if objective.horizon and objective.horizon * np.prod(known.shape(known.model)) > MAX_TIMED_PAIRS:
             raise InputError(
                 f"The horizon times states times actions may be at most {MAX_TIMED_PAIRS:,}: "
                 "for so long a horizon, use AverageCost or Discounted"
             )
-        if known.code:
-            _refuse_bad_structure(model, design, objective.horizon, known.code)
+        if code:
+            _refuse_bad_structure(plant, plant_design, objective.horizon, code)
         return known
+
+    @property
+    def is_controlled(self) -> bool:
+        return isinstance(self.model, ClosedLoop)
 
     def factorising(self) -> "KnownProblem":
         return self._replace(rules=self.rules._replace(factorise=True))

@@ -11,6 +11,7 @@ from envpg.core.policy import Table, TablePolicy, table_policy
 from envpg.core.problem import Problem
 from envpg.errors import InputError, SolveError
 from envpg.exact.chain import is_dense
+from envpg.exact.controlled import ClosedLoop, thresholds
 from envpg.exact.descent import Search, descend
 from envpg.exact.diagnosis import checked_answer, diagnose, no_optimum_error
 from envpg.exact.known import TOLERANCE, Assessment, Guess, KnownProblem
@@ -105,6 +106,7 @@ class ExactSearch:
         with jax.enable_x64(True):
             self.known = known = KnownProblem.of(problem, tolerance).on_device()
             self.cold, self.space = known.cold(), problem.space
+            self.thresholds = thresholds(problem, known.model)
             self.rounds = settings.rounds(problem, known.work())
             if is_dense(known.inner, known.shape(known.inner)[0]):
                 self.known = known._replace(tolerance=np.zeros(()))
@@ -118,6 +120,11 @@ class ExactSearch:
 
     def run(self, state: Search, effort: int, seed: int, held: bool = False) -> Candidate:
         """If the design is `held`, only the multipliers of the constraints move."""
+        if self.thresholds and not held:
+            raise InputError(
+                f"The controller depends on {self.thresholds[0]!r} only in steps, which give no gradient: "
+                "make it an Integer or a Choice, or return probabilities that vary smoothly with it"
+            )
         state = self._descended(state, effort, self.space.smooth & (not held))
         cost, violation, gradient, running_cost = state.best
         multipliers = state.lagrangian.estimates(violation)
@@ -159,6 +166,8 @@ class ExactSearch:
         with jax.enable_x64(True):
             known = self._problem_for(state)._replace(tolerance=np.minimum(self.known.tolerance, TOLERANCE))
             found = checked_answer(ask, known, self._query(state, candidate.unit))
+            if isinstance(known.model, ClosedLoop):
+                return known.model.policy_table(self.space.decode(self.space.numbers(candidate.unit))), found
         if found.policy.dtype.kind == "i":
             return TablePolicy(found.policy.astype(int), timed=found.policy.ndim == 2), found
         return table_policy(found.policy, ROUNDED_FLOW), found

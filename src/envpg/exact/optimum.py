@@ -76,10 +76,30 @@ def optimal_policy(
     regulariser: Regulariser = "kl",
     tolerance: float = TOLERANCE,
 ) -> Optimum:
-    """The optimal policy at `design`, with its cost, values and occupancy. Soft if `temperature` > 0.
+    """Find the optimal policy of a model at one design.
 
-    On a large model, `tolerance` is the error allowed, as a share of the cost.
+    Args:
+        problem: A problem whose dynamics are a model.
+        design: A value for each parameter, by name.
+        temperature: The weight of the regulariser. Above 0 the policy is soft.
+        regulariser: "kl" for the KL divergence from the uniform policy, or the paper's "entropy".
+        tolerance: On a large model, the error allowed, as a share of the cost.
+
+    Returns:
+        An `Optimum`, with `cost`, `error_bound`, `values`, `greedy`, `policy` and `occupancy`.
+
+    Example:
+        >>> def tables(design):  # One state, whose actions cost z and 1.
+        ...     costs = jnp.array([[design["z"], 1.0]])
+        ...     return envpg.Tables(np.zeros((1, 2, 1), int), np.ones((1, 2, 1)), costs)
+        >>> model = envpg.TabularModel(tables)
+        >>> problem = envpg.Problem({"z": envpg.Real(0, 4)}, model, envpg.Discounted(0.5))
+        >>> optimum = envpg.optimal_policy(problem, {"z": 3.0})
+        >>> optimum.greedy(0), round(optimum.cost, 9)
+        (1, 2.0)
     """
+    if problem.controller is not None:
+        raise InputError('With a controller there is no policy to optimise: solve with method="exact"')
     with jax.enable_x64(True):
         known, query = _best(problem, problem.checked(design), temperature, regulariser, tolerance)
         cost, error, values, choices = checked_answer(_optimum, known, query)
@@ -107,7 +127,8 @@ def _best(
             f"At {describe(problem.space.layout.design(numbers))}, no policy meets the constraint {worst!r}"
         )
     table = policy.table.astype(np.int32 if isinstance(policy, TablePolicy) else float)
-    return method.known, Query(numbers, policy=table, multipliers=candidate.multipliers)
+    given = None if method.known.is_controlled else table
+    return method.known, Query(numbers, policy=given, multipliers=candidate.multipliers)
 
 
 @compiled

@@ -92,9 +92,8 @@ def policy_iteration(
         policy = last.evaluated.policy
         policy_chain = chain.following(policy, live)
         per_step = live * softness.state_values(policy, chain.costs, chain.valid)
-        stop = _stopping_rule(last, per_step, must_terminate, improves)._replace(
-            typical_size=_typical_size(chain, last.evaluated.values)
-        )
+        stop = _stopping_rule(last, per_step, must_terminate, improves)
+        stop = stop._replace(typical_size=_typical_size(chain, last.evaluated.values))
         values, stalled = policy_chain.totals(per_step, last.evaluated.values, stop)
         changed = jnp.array(False)
         if improves:
@@ -130,10 +129,8 @@ def policy_iteration(
         return ~over & (last.iterations < cap)
 
     no, zero, count = jnp.array(False), jnp.zeros(()), jnp.zeros((), int)
-    first = _Iterate(
-        PolicyValues(policy, values, 0 * values, zero + jnp.inf, no, no), ~no, zero, count, count
-    )
-    return jax.lax.while_loop(unfinished, iterate, first).evaluated
+    first = PolicyValues(policy, values, 0 * values, zero + jnp.inf, no, no)
+    return jax.lax.while_loop(unfinished, iterate, _Iterate(first, ~no, zero, count, count)).evaluated
 
 
 def _typical_size(chain: Chain, values: Array) -> Array:

@@ -38,6 +38,10 @@ def analyse(known: KnownProblem, query: Query, chain: Chain | None = None) -> An
         analysis = analyse_horizon(known, chain, *query[:4])
     else:
         query = query._replace(guess=jax.tree.map(jnp.asarray, query.guess or known.cold()))
+        if known.is_controlled and query.policy is None:
+            # Unlike an optimal policy, a controller need not terminate from states that it never reaches.
+            only = known.model.valid(design)
+            query = query._replace(policy=query.softness.best_policy(0.0 * only, only))
         analysis = (_optimal if query.policy is None else _following)(known, chain, query)
     forbidden_ending = (not known.rules.objective.may_terminate) & chain.terminal.any()
     faults = jnp.maximum(known.model.faulty(design), 2 * forbidden_ending)
@@ -114,9 +118,8 @@ def _analysed(
     policy, values, arrivals = evaluated.policy, evaluated.values, start
     if has_entry_states:
         policy = choose(action_values)
-        values = (
-            (live * softness.state_values(policy, action_values, valid) - gain).at[: chain.size].set(values)
-        )
+        backed_up = live * softness.state_values(policy, action_values, valid) - gain
+        values = backed_up.at[: chain.size].set(values)
         # The VJP of a backup in the future values is the distribution of successors.
         arrivals += pull_back(
             (start * live).at[: chain.size].set(0)[:, None] * as_probabilities(policy, valid)
@@ -145,9 +148,8 @@ def _analysed(
     weight = occupancy @ live if must_terminate else known.rules.steps(1 - chain.discount)
     error = weight * (evaluated.span + ROUNDING * abs(values).max())
     offset = known.rules.offset(steps * gain, occupancy, values)
-    actions = (
-        evaluated.policy if evaluated.policy.ndim == 1 else evaluated.policy.argmax(axis=-1).astype(jnp.int32)
-    )
+    inner = evaluated.policy
+    actions = inner if inner.ndim == 1 else inner.argmax(axis=-1).astype(jnp.int32)
     return Analysis(
         cost=cost,
         rough_cost=rough_cost,
