@@ -1,10 +1,6 @@
 from . import gym as gym, relay as relay, sheets as sheets
 from .core.constraints import Constraint as Constraint, ConstraintResult as ConstraintResult
 from .core.controller import Controller as Controller
-from .driver.codesign import CoDesign as CoDesign
-from .envs.rollout import Decision as Decision
-from .learn.agent import Agent as Agent
-from .learn.design_gradient import DesignGradient as DesignGradient, Estimate as Estimate
 from .core.findings import Check as Check
 from .core.intervals import Interval as Interval
 from .core.model import Model as Model
@@ -23,6 +19,7 @@ from .core.space import Design as Design
 from .core.tables import Tables as Tables
 from .core.tabular import TabularModel as TabularModel
 from .driver.check import check as check
+from .driver.codesign import CoDesign as CoDesign
 from .driver.evaluate import (
     ValueAndGrad as ValueAndGrad,
     evaluate as evaluate,
@@ -30,6 +27,7 @@ from .driver.evaluate import (
 )
 from .driver.sampled import Evaluation as Evaluation
 from .driver.solve import resume as resume, solve as solve, sweep as sweep
+from .envs.rollout import Decision as Decision
 from .errors import InputError as InputError, SolveError as SolveError
 from .exact.given import generalised_q as generalised_q, gradient_terms as gradient_terms
 from .exact.method import Exact as Exact
@@ -37,6 +35,8 @@ from .exact.optimum import optimal_policy as optimal_policy
 from .exact.oracle import Oracle as Oracle
 from .gym.simulator import GymSimulator as GymSimulator
 from .learn.actor_critic import ActorCritic as ActorCritic
+from .learn.agent import Agent as Agent
+from .learn.design_gradient import DesignGradient as DesignGradient, Estimate as Estimate
 from .learn.ppo import PPO as PPO
 from .learn.settings import Learn as Learn
 from .runs.history import History as History, Record as Record

@@ -10,9 +10,9 @@ import envpg
 from envpg.core.sampling import new_key
 from envpg.core.softness import gibbs
 from envpg.learn.actor_critic import actor_losses
+from envpg.learn.agent import td_target
 from envpg.learn.estimators import ESTIMATORS, Samples
 from envpg.learn.perturbation import Perturbation
-from envpg.learn.agent import td_target
 
 STEPS, REPEATS = 64, 4_000
 RNG = np.random.default_rng(0)

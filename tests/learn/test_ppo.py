@@ -6,8 +6,8 @@ from gymnasium.spaces import Box, Discrete
 from problems import Depots, cart, leaving
 
 import envpg
-from envpg.learn.ppo import advantages
 from envpg.driver.sampled import checked_for_sampling
+from envpg.learn.ppo import advantages
 
 
 def test_advantages_stop_at_the_end_of_an_episode():

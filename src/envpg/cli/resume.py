@@ -18,7 +18,10 @@ def resume(
         typer.Argument(metavar="[FILE.py:NAME]", help="The Problem again. A relay run needs none."),
     ] = None,
     controller: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Its Controller. An unfinished run of `envpg solve` knows the name.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Its Controller. An unfinished run of `envpg solve` knows the name."
+        ),
     ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,

@@ -108,4 +108,6 @@ def _named_problem(file: str, name: str, controller: str | None) -> "Problem":
             raise InputError(f"{file} has no envpg.{kind.__name__} named {name!r}: it has {others or 'none'}")
         return value
 
-    return checked(Problem, name, problem).with_controller(controller and checked(Controller, controller, names.get(controller)))
+    return checked(Problem, name, problem).with_controller(
+        controller and checked(Controller, controller, names.get(controller))
+    )

@@ -24,11 +24,14 @@ def solve(
         int | None, typer.Option(min=1, help="How many local searches to begin. Learners share the steps.")
     ] = None,
     controller: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A Controller in the same file, in place of a learned policy.")
+        str | None,
+        typer.Option(metavar="NAME", help="A Controller in the same file, in place of a learned policy."),
     ] = None,
     start: Annotated[
         list[str] | None,
-        typer.Option(metavar="RUN|NAME=VALUE", help="Go on from an earlier run, or from values. Repeat it for several."),
+        typer.Option(
+            metavar="RUN|NAME=VALUE", help="Go on from an earlier run, or from values. Repeat it for several."
+        ),
     ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -48,7 +51,9 @@ def _start(texts: list[str]) -> str | dict[str, Any]:
     values = {}
     for name, equals, text in (text.partition("=") for text in texts):
         if not equals:
-            raise InputError(f"--start takes one run, or values such as size=2.5 and gains=[1,2], got {name!r}")
+            raise InputError(
+                f"--start takes one run, or values such as size=2.5 and gains=[1,2], got {name!r}"
+            )
         try:
             values[name.strip()] = json.loads(text)
         except ValueError:  # An option of a Choice, or a number such as .5

@@ -89,7 +89,9 @@ def _partitioned(tree: Any) -> tuple[list[Any], tuple]:
 
 
 def _executable(function: Callable[..., Any], arrays: list[Any], static: tuple) -> Any:
-    types = tuple((x.shape, jax.dtypes.canonicalize_dtype(x.dtype, allow_extended_dtype=True)) for x in arrays)
+    types = tuple(
+        (x.shape, jax.dtypes.canonicalize_dtype(x.dtype, allow_extended_dtype=True)) for x in arrays
+    )
     with _COMPILING:
         return _compile(function, types, *static, scope=(jax.enable_x64.value, jax.default_device.value))
 
@@ -98,7 +100,9 @@ def _executable(function: Callable[..., Any], arrays: list[Any], static: tuple) 
 def _compile(function: Callable[..., Any], types: tuple, structure: Any, others: tuple, scope: tuple) -> Any:
     def combined(*arrays: Any) -> Any:
         rest = iter(arrays)
-        return function(*jax.tree.unflatten(structure, [other[1] if other else next(rest) for other in others]))
+        return function(
+            *jax.tree.unflatten(structure, [other[1] if other else next(rest) for other in others])
+        )
 
     combined.__name__ = function.__name__
     with tracing():

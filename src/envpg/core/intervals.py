@@ -66,7 +66,11 @@ class Scatter(NamedTuple):
         norm = float(np.linalg.norm(deviations))
         skewness = float(((deviations / (norm or 1)) ** 2 @ deviations) / (norm or 1))
         varied = np.ptp(early) > ROUNDING * abs(early).max()
-        error = norm / (max(count - 1, 1) * count) ** 0.5 if np.ptp(totals) > ROUNDING * abs(totals).max() else 0.0
+        error = (
+            norm / (max(count - 1, 1) * count) ** 0.5
+            if np.ptp(totals) > ROUNDING * abs(totals).max()
+            else 0.0
+        )
         return Scatter(count, error, skewness * (error > 0), varied, step_counts, drifts, *weights)
 
     def margins(self) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """Dynamics that are known."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -98,8 +98,8 @@ class Model(eqx.Module):
             raise InputError("A subclass of Model takes a Choice of numbers only: number the options")
         return jax.tree.map(_widened, self)
 
-    def code(self, design: Design) -> str:
-        """A digest of all that the methods of a prepared model compute from, other than its fields' arrays.
+    def code(self, design: Design) -> Hashable:
+        """All that the methods of a prepared model compute from, other than its fields' arrays.
 
         They are traced afresh for it, so a global that has changed is noticed. Return "" to save that
         time, if they read nothing but fields.

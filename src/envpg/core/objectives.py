@@ -72,7 +72,11 @@ class Objective:
 
         Dropping unfinished episodes instead would favour short ones.
         """
-        least = budget.clip(max=min(self.known_length, 2**31 - 1)) if self.known_length else budget // UNKNOWN_PARTS
+        least = (
+            budget.clip(max=min(self.known_length, 2**31 - 1))
+            if self.known_length
+            else budget // UNKNOWN_PARTS
+        )
         return least if self.horizon else (LENGTH_MARGIN * longest_seen).clip(min=least)
 
     def weights(self, times: Any, budget: Any) -> Any:

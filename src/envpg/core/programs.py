@@ -39,7 +39,12 @@ class Program:
     @cached_property
     def _key(self) -> tuple:
         derivative = self._derivative() if self.uses("custom_jvp") else None
-        return _structure(self.jaxpr), derivative, jax.tree.structure(self.results), *map(digest, self.constants)
+        return (
+            _structure(self.jaxpr),
+            derivative,
+            jax.tree.structure(self.results),
+            *map(digest, self.constants),
+        )
 
     def _derivative(self) -> Hashable:
         """A custom rule may read a global, which shows only in the program of the derivative."""
@@ -50,11 +55,16 @@ class Program:
             def call(*inputs: Any) -> Any:
                 return jax.core.eval_jaxpr(self.jaxpr, inputs[:count], *inputs[count:])
 
-            tangents = (x if jax.dtypes.issubdtype(x.dtype, np.inexact) else np.zeros(x.shape, jax.dtypes.float0) for x in inputs)
+            tangents = (
+                x if jax.dtypes.issubdtype(x.dtype, np.inexact) else np.zeros(x.shape, jax.dtypes.float0)
+                for x in inputs
+            )
             return jax.jvp(call, inputs, tuple(tangents))
 
         try:
-            return _structure(jax.make_jaxpr(derivative)(*(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in types)))
+            return _structure(
+                jax.make_jaxpr(derivative)(*(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in types))
+            )
         except Exception:  # It has none, so it is equal to no other.
             return object()
 

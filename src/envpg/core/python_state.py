@@ -77,7 +77,11 @@ def copier(thing: Any, share_generators: bool = True) -> Callable[[], Any]:
         keyword_defaults = thing.__kwdefaults__
         thing = FunctionType(thing.__code__, thing.__globals__, None, thing.__defaults__, thing.__closure__)
         thing.__kwdefaults__ = keyword_defaults
-    shared = [value for value in variables(thing).values() if not _is_picklable(value)] if not _is_picklable(thing) else []
+    shared = (
+        [value for value in variables(thing).values() if not _is_picklable(value)]
+        if not _is_picklable(thing)
+        else []
+    )
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:

@@ -84,7 +84,10 @@ class Snapshot(eqx.Module):
     def __call__(self, *args: Any) -> Any:
         """A design may hold more names than the example did, such as a controller's."""
         pairs = zip(args, self.arguments, strict=True)
-        wanted = [{name: x[name] for name in like} if isinstance(like, dict) and isinstance(x, dict) else x for x, like in pairs]
+        wanted = [
+            {name: x[name] for name in like} if isinstance(like, dict) and isinstance(x, dict) else x
+            for x, like in pairs
+        ]
         given = [leaf.position if isinstance(leaf, _Text) else leaf for leaf in jax.tree.leaves(wanted)]
         outputs = jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *self.fields, *given)
         return jax.tree.unflatten(jax.tree.structure(self.results), outputs)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from envpg.core.external import Requests, Pool, SimulatorFault
+from envpg.core.external import Pool, Requests, SimulatorFault
 
 KEPT_STEPS = 4_000
 # Each discrete design keeps the first steps of an episode of its own, however briefly it was tried.

@@ -12,16 +12,16 @@ from envpg.core.policy import Policy
 from envpg.core.problem import Problem
 from envpg.driver.evaluate import exact_cost
 from envpg.driver.sampled import ASSUMED_LENGTH, Measure, brief_steps, sampled_cost
-from envpg.exact.method import Exact, ExactSearch
+from envpg.envs.controller_policy import ControllerPolicy
 from envpg.envs.evaluation import num_envs_for
 from envpg.envs.host_env import HostEnv
-from envpg.envs.jax_env import JaxEnv
 from envpg.envs.idle import idle_numbers
-from envpg.envs.controller_policy import ControllerPolicy
+from envpg.envs.jax_env import JaxEnv
+from envpg.envs.problem import SampledProblem
 from envpg.exact.controlled import controller_table
+from envpg.exact.method import Exact, ExactSearch
 from envpg.learn.method import Learner
 from envpg.learn.policies import NetworkPolicy
-from envpg.envs.problem import SampledProblem
 from envpg.search.halving import Candidate
 from envpg.search.region import Region
 
@@ -42,10 +42,14 @@ def searched_answer(
 ) -> Answer:
     policy, assessment = search.answer(candidate)
     measure, unit = Measure.of(assessment), candidate.unit
-    if problem.expected_constraints and not candidate.feasible:  # Beside such multipliers the cost loses its digits.
+    if (
+        problem.expected_constraints and not candidate.feasible
+    ):  # Beside such multipliers the cost loses its digits.
         measure = exact_cost(problem, problem.space.numbers(unit), policy)
     suspects = [] if brief else _without_gradient(problem, region, unit, assessment.gradient)
-    return Answer(_as_given(problem, unit, policy), measure, search.idle_numbers(unit, suspects, candidate.state))
+    return Answer(
+        _as_given(problem, unit, policy), measure, search.idle_numbers(unit, suspects, candidate.state)
+    )
 
 
 def exact_answer(
@@ -61,7 +65,13 @@ def exact_answer(
 
 
 def sampled_answer(
-    problem: Problem, learner: Learner, steps: int, seed: int, candidate: Candidate, steps_so_far: int, brief: bool
+    problem: Problem,
+    learner: Learner,
+    steps: int,
+    seed: int,
+    candidate: Candidate,
+    steps_so_far: int,
+    brief: bool,
 ) -> Answer:
     (state, unit), sampled, objective = candidate[:2], learner.problem, problem.objective
     policy, player = learner.policy(state, unit), learner.player(state, unit)
@@ -69,10 +79,14 @@ def sampled_answer(
     num_envs = num_envs_for(objective, steps, ASSUMED_LENGTH)
     (idle, suspects), used = _unread_and_unknown(problem, sampled), 0
     if suspects and not brief:
-        more, used = idle_numbers(sampled, unit, suspects, player, num_envs, int(IDLE_SHARE * steps), seed + 1)
+        more, used = idle_numbers(
+            sampled, unit, suspects, player, num_envs, int(IDLE_SHARE * steps), seed + 1
+        )
         idle = sorted(idle + more)
     budget = steps - used, seed, steps_so_far + used
-    measure = sampled_cost(sampled, learner.region, unit, player, *budget, num_envs=num_envs, training_counts=state.step_counts)
+    measure = sampled_cost(
+        sampled, learner.region, unit, player, *budget, num_envs=num_envs, training_counts=state.step_counts
+    )
     measure = measure._replace(steps=measure.steps + used)
     if measure.means[0] == np.inf and not brief:
         what = "still has episodes that do not end: raise steps, or use Discounted or FiniteHorizon"
@@ -86,7 +100,9 @@ def _as_given(problem: Problem, unit: Floats, table: Any) -> Policy:
     """On a model, a controller's table comes with the controller."""
     if (controller := problem.controller) is None:
         return table
-    return ControllerPolicy(controller, problem.space.design_at(unit), tuple(controller.parameters), table=table)
+    return ControllerPolicy(
+        controller, problem.space.design_at(unit), tuple(controller.parameters), table=table
+    )
 
 
 def _free_numbers(problem: Problem) -> list[tuple[int, str]]:

@@ -16,9 +16,8 @@ from envpg.errors import InputError, SolveError
 from envpg.exact.known import KnownProblem
 from envpg.learn.fixed_design import SampledGradient, sample_gradient, trained
 from envpg.learn.method import learning
-from envpg.learn.settings import Learn, Setup
 from envpg.learn.per_episode import PerEpisode
-from envpg.envs.problem import SampledProblem
+from envpg.learn.settings import Learn, Setup
 from envpg.limits import MIN_STEPS, check_whole
 from envpg.search.region import Region
 
@@ -71,7 +70,9 @@ def check(problem: Problem, *, steps: int = 300_000, seed: int = 0) -> Check:
             found = found.including(Finding("note", "Nothing but the simulator multipliers the design", fix))
         if steps and found.ok and found.perturb == "step" and problem.space.smooth.any():
             unit = problem.space.to_unit(problem.example)
-            by_step, by_episode, used = _both_gradients(setup, region, unit, steps - found.simulator_steps, seed)
+            by_step, by_episode, used = _both_gradients(
+                setup, region, unit, steps - found.simulator_steps, seed
+            )
             found = found.including(*_compared(region, unit, by_step, by_episode))
             return replace(found, simulator_steps=found.simulator_steps + used)
     except (InputError, SolveError) as error:
@@ -79,7 +80,9 @@ def check(problem: Problem, *, steps: int = 300_000, seed: int = 0) -> Check:
     return found
 
 
-def _both_gradients(setup: Setup, region: Region, unit: np.ndarray, steps: int, seed: int) -> tuple[SampledGradient, SampledGradient, int]:
+def _both_gradients(
+    setup: Setup, region: Region, unit: np.ndarray, steps: int, seed: int
+) -> tuple[SampledGradient, SampledGradient, int]:
     """Half of the steps train one policy, and a quarter estimate each gradient."""
     parts = Learn().parts(setup, steps // 2)
     with learning(setup.sampled, parts, region) as learner:

@@ -3,8 +3,6 @@
 from contextlib import ExitStack
 from typing import Any, Self
 
-import numpy as np
-
 from envpg.core.controller import Controller
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
@@ -48,18 +46,28 @@ class CoDesign:
     """
 
     def __init__(
-        self, problem: Problem, method: Learn | None = None, *, steps: int = 1_000_000, seed: int = 0, controller: Controller | None = None
+        self,
+        problem: Problem,
+        method: Learn | None = None,
+        *,
+        steps: int = 1_000_000,
+        seed: int = 0,
+        controller: Controller | None = None,
     ) -> None:
         self._problem, self._seed, method = stated(problem, controller), seed, method or Learn()
         check_whole("steps", steps, MIN_STEPS)
         check_whole("seed", seed, 0)
         if not isinstance(method, Learn) or method.search or method.starts > 1:
-            raise InputError(f"CoDesign steps one learner: give it envpg.Learn() without starts or search, got {method!r}")
+            raise InputError(
+                f"CoDesign steps one learner: give it envpg.Learn() without starts or search, got {method!r}"
+            )
         setup, self._checking_steps = learners_setup(self._problem, region := Region(self._problem))
         parts = method.parts(setup, steps)
         self.iterations: int = max(1, (steps - self._checking_steps) // parts.shape.steps)
         self._schedule, self._stack = Schedule(method.annealing_for(parts), self.iterations), ExitStack()
-        self._learner = self._stack.enter_context(learning(setup.sampled, parts, region, self._checking_steps))
+        self._learner = self._stack.enter_context(
+            learning(setup.sampled, parts, region, self._checking_steps)
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -81,10 +89,14 @@ class CoDesign:
         """
         learner, count = self._learner, int(state.iteration)
         number = min(count, self.iterations - 1)
-        state, info = learner.train(state, self._schedule.part(number, number + 1), int(self._seed) << 32 | count)
+        state, info = learner.train(
+            state, self._schedule.part(number, number + 1), int(self._seed) << 32 | count
+        )
         unit, steps = learner.unit(state), self._checking_steps + (count + 1) * learner.parts.shape.steps
         cost, norm = float(info.cost) + learner.region.build_cost(unit)[0], float(state.design.gradient_norm)
-        return state, Record((number + 1) / self.iterations, steps, cost, norm, self._problem.space.design_at(unit))
+        return state, Record(
+            (number + 1) / self.iterations, steps, cost, norm, self._problem.space.design_at(unit)
+        )
 
     def policy(self, state: State) -> Policy:
         """The policy that `solve` would return from this state."""

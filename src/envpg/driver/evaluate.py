@@ -7,19 +7,19 @@ from typing import Any
 import jax
 import numpy as np
 
+from envpg.core.controller import Controller
 from envpg.core.intervals import Interval
 from envpg.core.model import Model
 from envpg.core.parameters import Floats
 from envpg.core.policy import Policy, TablePolicy
 from envpg.core.problem import Problem
 from envpg.core.space import Design
-from envpg.core.controller import Controller
 from envpg.driver.players import policy_player
+from envpg.driver.sampled import Evaluation, Measure, checked_for_sampling, evaluation_steps, sampled_cost
 from envpg.envs.controller_policy import ControllerPolicy
-from envpg.exact.controlled import controller_table
-from envpg.driver.sampled import Evaluation, Measure, evaluation_steps, sampled_cost, checked_for_sampling
 from envpg.errors import InputError, SolveError
 from envpg.exact import optimum
+from envpg.exact.controlled import controller_table
 from envpg.exact.given import assess
 from envpg.exact.known import TOLERANCE, KnownProblem
 from envpg.exact.policy_iteration import Regulariser
@@ -58,7 +58,9 @@ class ValueAndGrad(tuple[float, dict[str, Any]]):
 def has_exact_answers(problem: Problem) -> bool:
     """A model's states hold no controller's memory, and no clock."""
     controller = problem.controller
-    return isinstance(problem.dynamics, Model) and not (controller and (controller.memory is not None or "time" in controller.keywords))
+    return isinstance(problem.dynamics, Model) and not (
+        controller and (controller.memory is not None or "time" in controller.keywords)
+    )
 
 
 def evaluate(
@@ -93,13 +95,17 @@ def evaluate(
         >>> envpg.evaluate(problem, {"kept": 0.5}).cost
         1.75
     """
-    problem, design, policy = _with_any_controller(problem, design, policy.policy if isinstance(policy, Solution) else policy)
+    problem, design, policy = _with_any_controller(
+        problem, design, policy.policy if isinstance(policy, Solution) else policy
+    )
     numbers = problem.checked(design)
     if not (callable(policy) or policy is None):
         policy = TablePolicy(np.asarray(policy))
     if has_exact_answers(problem):
         policy = controller_table(problem, numbers) if problem.controller else policy
-        return exact_cost(problem, numbers, _only_action(problem) if policy is None else policy).evaluation(problem, numbers)
+        return exact_cost(problem, numbers, _only_action(problem) if policy is None else policy).evaluation(
+            problem, numbers
+        )
 
     check_whole("steps", steps, MIN_STEPS)
     (sampled, _, controller), check = checked_for_sampling(problem)
@@ -107,7 +113,9 @@ def evaluate(
     if controller is None and policy is None:
         raise InputError(NEEDS_POLICY)
     player, num_envs = (controller.player(), None) if controller else policy_player(policy, problem, sampled)
-    found = sampled_cost(sampled, Region(problem), unit, player, steps - spent, seed, spent, num_envs=num_envs)
+    found = sampled_cost(
+        sampled, Region(problem), unit, player, steps - spent, seed, spent, num_envs=num_envs
+    )
     return found._replace(steps=found.steps + spent).evaluation(problem, numbers)
 
 
@@ -115,8 +123,15 @@ def _with_any_controller(problem: Problem, design: Design, policy: Any) -> tuple
     """A controller moves into the problem, and the values that a solve found for it into the design."""
     if isinstance(policy, ControllerPolicy) and isinstance(design, Mapping):
         if policy.controller is None and policy.table is not None:
-            return problem, {name: x for name, x in design.items() if name not in policy.parameters}, policy.table
-        design, policy = {name: policy.design[name] for name in policy.parameters} | dict(design), policy.with_code()
+            return (
+                problem,
+                {name: x for name, x in design.items() if name not in policy.parameters},
+                policy.table,
+            )
+        design, policy = (
+            {name: policy.design[name] for name in policy.parameters} | dict(design),
+            policy.with_code(),
+        )
     if not isinstance(policy, Controller):
         return problem, design, policy
     return problem if problem.controller else problem.with_controller(policy), design, None
@@ -193,11 +208,15 @@ def _sampled_value_and_grad(problem: Problem, numbers: Floats, steps: int, seed:
     setup, check = checked_for_sampling(problem)
     kept, region = evaluation_steps(problem.objective, steps), Region(problem)
     half = (steps - kept - check.simulator_steps) // 2
-    with learning(setup.sampled, Learn(perturb="episode").parts(setup, half), region, check.simulator_steps) as learner:
+    with learning(
+        setup.sampled, Learn(perturb="episode").parts(setup, half), region, check.simulator_steps
+    ) as learner:
         state = trained(learner, unit, half, seed)
         gradient = sample_gradient(learner, state, GRADIENT_STD, half, seed)
     value = sampled_cost(setup.sampled, region, unit, learner.player(state, unit), kept, seed, learner.steps)
     if not np.isfinite([*value.means, *gradient.mean]).all():
         raise SolveError(f"Too few episodes ended within {steps:,} steps: raise steps, or use FiniteHorizon")
     by_name = (space.layout.gradient(flat / space.scale) for flat in (gradient.mean, gradient.margin))
-    return ValueAndGrad.of(value._replace(steps=learner.steps + value.steps).evaluation(problem, numbers), *by_name)
+    return ValueAndGrad.of(
+        value._replace(steps=learner.steps + value.steps).evaluation(problem, numbers), *by_name
+    )

@@ -11,11 +11,10 @@ from envpg.core.problem import Problem
 from envpg.core.snapshot import fingerprint, has_callback
 from envpg.driver.bounds import NEAR_FOR_LEARNER
 from envpg.driver.evaluate import evaluate, has_exact_answers
-from envpg.driver.sampled import evaluation_steps, checked_for_sampling
+from envpg.driver.sampled import checked_for_sampling, evaluation_steps
+from envpg.envs.host_env import HostEnv
 from envpg.errors import InputError, SolveError
 from envpg.exact.known import KnownProblem
-from envpg.envs.host_env import HostEnv
-from envpg.envs.problem import SampledProblem
 from envpg.learn.settings import Setup
 from envpg.limits import MIN_STEPS
 from envpg.runs.fingerprint import Fingerprint, statement_of
@@ -36,10 +35,15 @@ class Identity:
             parts: tuple = known.model, known.code, known.build_cost, known.constraints
             self.is_opaque = False
         else:
-            sampled, _, controller = prepared if isinstance(prepared, Setup) else checked_for_sampling(problem)[0]
+            sampled, _, controller = (
+                prepared if isinstance(prepared, Setup) else checked_for_sampling(problem)[0]
+            )
             self.host = sampled.env if isinstance(sampled.env, HostEnv) else None
             encoder, probed = sampled.encoder, self.host and self.host.traits.signature
-            stated = repr((encoder.leaves, encoder.actions, probed)), controller and getattr(controller.player(), "signature", None)
+            stated = (
+                repr((encoder.leaves, encoder.actions, probed)),
+                controller and getattr(controller.player(), "signature", None),
+            )
             parts = sampled.env, encoder.hooks, controller, stated, sampled.build_cost, sampled.constraints
             self.is_opaque = bool(self.host and problem.controller)
         self.statement, self.program = statement_of(problem), fingerprint(parts, problem.example)

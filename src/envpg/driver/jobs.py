@@ -40,14 +40,18 @@ class Config(NamedTuple):
     start: Start
 
     @staticmethod
-    def of(problem: Problem, method: str | Settings | None, steps: int | None, seed: int, start: Start) -> "Config":
+    def of(
+        problem: Problem, method: str | Settings | None, steps: int | None, seed: int, start: Start
+    ) -> "Config":
         check_whole("seed", seed, 0)
         name, settings = named_settings(problem, method)
         if isinstance(settings, Learn):
             steps = settings.default_steps(problem) if steps is None else steps
             check_whole("steps", steps, MIN_STEPS)
             if isinstance(problem.dynamics, ExternalSimulator):  # Once, and not again on each worker.
-                problem = replace(problem, dynamics=problem.dynamics.inspected(problem.plant_design, problem.objective)[0])
+                problem = replace(
+                    problem, dynamics=problem.dynamics.inspected(problem.plant_design, problem.objective)[0]
+                )
         return Config(problem, name, settings, steps, int(seed), start)
 
     def digest(self, job: "Job") -> str:
@@ -88,13 +92,17 @@ def _job(settings: Any, config: Config, region: Region, begins: bool) -> Iterato
 @_job.register
 def _exact_job(settings: Exact, config: Config, region: Region, begins: bool) -> Iterator[Job]:
     problem, search = config.problem, ExactSearch(settings, config.problem)
-    yield Job(search, region, Identity(problem, search.known), partial(searched_answer, problem, region, search))
+    yield Job(
+        search, region, Identity(problem, search.known), partial(searched_answer, problem, region, search)
+    )
 
 
 @_job.register
 def _oracle_job(settings: Oracle, config: Config, region: Region, begins: bool) -> Iterator[Job]:
     problem, oracle = config.problem, OracleDescent(settings, config.problem)
-    yield Job(oracle, region, Identity(problem, oracle.known), partial(exact_answer, problem, region, oracle.policy))
+    yield Job(
+        oracle, region, Identity(problem, oracle.known), partial(exact_answer, problem, region, oracle.policy)
+    )
 
 
 @_job.register
@@ -107,7 +115,9 @@ def _learning_job(settings: Learn, config: Config, region: Region, begins: bool)
         try:
             teacher, is_warm = start.teacher(problem, setup.sampled), True
         except InputError as error:
-            warnings.warn(f"Only the start's design is used, since its policy does not fit: {error}", stacklevel=6)
+            warnings.warn(
+                f"Only the start's design is used, since its policy does not fit: {error}", stacklevel=6
+            )
     if is_warm and not (network := warm_start.own_network(start.policy, setup.sampled, width)):
         steps -= (watched := warm_start.watched_steps(config.steps))
         if teacher and begins:
@@ -116,6 +126,10 @@ def _learning_job(settings: Learn, config: Config, region: Region, begins: bool)
     parts, rounds = settings.plan(problem, setup, steps, is_warm)
     with learning(setup.sampled, parts, region, used) as learner:
         learner.rounds, learner.first_network = rounds, network
-        answer = partial(sampled_answer, problem, learner, kept, seed) if kept else partial(exact_answer, problem, region, learner.policy)
+        answer = (
+            partial(sampled_answer, problem, learner, kept, seed)
+            if kept
+            else partial(exact_answer, problem, region, learner.policy)
+        )
         code = repr(parts.shape), None if kept else setup.sampled.env
         yield Job(learner, region, Identity(problem, setup), answer, code, used)

@@ -13,10 +13,10 @@ from envpg.driver.answers import Answer
 from envpg.driver.bounds import holding_bounds
 from envpg.driver.identity import SAME_COST
 from envpg.driver.jobs import Config, Job, job_for
+from envpg.driver.parallel import runs_of
 from envpg.driver.progress import progress_bar
 from envpg.driver.sampled import Evaluation, Measure
 from envpg.driver.signals import stop_requests
-from envpg.driver.parallel import runs_of
 from envpg.errors import SolveError, WorkerError
 from envpg.learn.method import Learner
 from envpg.runs.checkpoints import Checkpoints, Progress
@@ -43,7 +43,9 @@ def drive(
         job_for(config) as job,
         runs_of(job.local, config, executor) as runs,
     ):
-        halving = SuccessiveHalving(job.local, config.problem.design, job.region, config.seed, runs, config.start.numbers)
+        halving = SuccessiveHalving(
+            job.local, config.problem.design, job.region, config.seed, runs, config.start.numbers
+        )
         rounds = len(job.local.rounds)
         checkpoints = _checkpoints(config, job, folder) if folder else None
         search, records, seconds, former_costs = _carried_on(job, checkpoints)

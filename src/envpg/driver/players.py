@@ -20,7 +20,9 @@ from envpg.errors import InputError
 from envpg.learn.policies import NetworkPolicy
 
 
-def controller_player(controller: Controller, problem: Problem, sampled: SampledProblem, own: bool = True) -> Player:
+def controller_player(
+    controller: Controller, problem: Problem, sampled: SampledProblem, own: bool = True
+) -> Player:
     """It is the user's `own` Controller, or else stands for a policy function."""
     name = "The rule" if own else "The policy"
     if isinstance(sampled.env, HostEnv):
@@ -36,7 +38,9 @@ def policy_player(policy: Any, problem: Problem, sampled: SampledProblem) -> tup
     """With the number of episodes that it can play side by side, if that is limited."""
     if isinstance(policy, Policy):
         return PolicyPlayer(_fitted(policy, sampled.encoder)), None
-    player = controller_player(Controller.of_policy(policy, problem.objective.horizon), problem, sampled, own=False)
+    player = controller_player(
+        Controller.of_policy(policy, problem.objective.horizon), problem, sampled, own=False
+    )
     if not (isinstance(player, PythonPlayer) and player.has_memory(policy)):
         return player, None
     if problem.objective.evaluation_shape(1)[1] > 1:

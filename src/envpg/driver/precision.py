@@ -12,12 +12,11 @@ from envpg.core.dataflow import literals
 from envpg.core.external import UNBOUNDED
 from envpg.core.findings import Finding
 from envpg.core.problem import Problem
-from envpg.core.sampling import new_key
 from envpg.core.snapshot import snapshots_in
-from envpg.envs.encoder import Observation
-from envpg.errors import InputError
 from envpg.envs.actions import Distribution, blank_action, parts
+from envpg.envs.encoder import Observation
 from envpg.envs.problem import SampledProblem
+from envpg.errors import InputError
 
 # A state is tried in float64 if its code holds a number this large, for so many episodes and steps.
 LARGE, EPISODES, LENGTH = 1e4, 8, 16
@@ -49,7 +48,9 @@ def rounding_faults(problem: Problem, sampled: SampledProblem) -> tuple[list[Fin
         return [], 0
     try:
         with jax.enable_x64(True):
-            states = np.asarray(_random_states(SampledProblem.of(problem, x64=True), problem.space.to_unit(problem.example)))
+            states = np.asarray(
+                _random_states(SampledProblem.of(problem, x64=True), problem.space.to_unit(problem.example))
+            )
     except (InputError, TypeError):  # Its own types are fixed, so there is nothing to compare with.
         return [], 0
     sizes, spreads = abs(states).max(axis=0), np.ptp(states, axis=0)
@@ -74,13 +75,18 @@ def _random_states(sampled: SampledProblem, unit: Any) -> Any:
     def advance(states: Any, given: Any) -> tuple[Any, Any]:
         _, valid = sampled.encode(Observation(env.observe(states, units), jnp.zeros(EPISODES)), unit)
         raw = actions.sample(Distribution(0.0 * valid, valid, jnp.zeros(())), given[0])
-        states = env.step(None, states, actions.decode(raw).astype(blank_action(actions).dtype), units, given[1]).state
+        states = env.step(
+            None, states, actions.decode(raw).astype(blank_action(actions).dtype), units, given[1]
+        ).state
         # An integer is exact in the state, but a network gets it as a float.
         floats = [leaf for leaf in jax.tree.leaves(states) if jnp.issubdtype(leaf.dtype, jnp.floating)]
         return states, floats + list(filter(_is_number, jax.tree.leaves(env.observe(states, units))))
 
     rng = np.random.default_rng(0)
-    draws, seeds = rng.random((LENGTH, EPISODES, parts(actions))), rng.integers(2**32, size=(LENGTH, EPISODES, 2), dtype=np.uint32)
+    draws, seeds = (
+        rng.random((LENGTH, EPISODES, parts(actions))),
+        rng.integers(2**32, size=(LENGTH, EPISODES, 2), dtype=np.uint32),
+    )
     first = env.reset(jnp.ones(EPISODES, bool), env.blank_states(EPISODES), units, seeds[0])
     leaves = jax.lax.scan(advance, first, (draws, seeds))[1]
     rows = EPISODES * LENGTH

@@ -7,26 +7,26 @@ import jax
 import numpy as np
 
 from envpg.core.constraints import ConstraintResult
+from envpg.core.controller import NO_DECISIONS
 from envpg.core.external import NOT_FINITE, ExternalSimulator, SimulatorFault
 from envpg.core.findings import Check
 from envpg.core.intervals import Interval
 from envpg.core.model import Model
-from envpg.core.parameters import Floats
-from envpg.core.controller import NO_DECISIONS
 from envpg.core.objectives import Objective
+from envpg.core.parameters import Floats
+from envpg.core.problem import Problem
 from envpg.core.simulator import Simulator
 from envpg.driver.players import controller_player
-from envpg.envs.players import Player
-from envpg.learn.controller_agent import ControllerAgent
-from envpg.learn.settings import RUN_EPISODES, Setup
-from envpg.core.problem import Problem
 from envpg.driver.precision import overflow_faults, rounding_faults
+from envpg.envs.evaluation import num_envs_for, play_episodes
+from envpg.envs.jax_env import JaxEnv
+from envpg.envs.players import Player
+from envpg.envs.problem import SampledProblem
 from envpg.errors import InputError
 from envpg.exact.diagnosis import verify
 from envpg.exact.known import Assessment, KnownProblem
-from envpg.envs.evaluation import num_envs_for, play_episodes
-from envpg.envs.jax_env import JaxEnv
-from envpg.envs.problem import SampledProblem
+from envpg.learn.controller_agent import ControllerAgent
+from envpg.learn.settings import RUN_EPISODES, Setup
 from envpg.search.region import Region
 
 # Without a discount or a horizon nothing says how long an episode is, so room is left for long ones.
@@ -104,7 +104,9 @@ def evaluation_steps(objective: Objective, steps: int) -> int:
     """How many of a budget's steps to keep for measuring the final cost."""
     least = RUN_EPISODES * objective.known_length
     if steps < least / LARGEST_SHARE:
-        raise InputError(f"steps must be at least {round(least / LARGEST_SHARE):,} for episodes this long, got {steps:,}")
+        raise InputError(
+            f"steps must be at least {round(least / LARGEST_SHARE):,} for episodes this long, got {steps:,}"
+        )
     return max(least, int(min(FINAL_SHARE * steps, AMPLE_STEPS + FURTHER_SHARE * steps)))
 
 

@@ -10,13 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from envpg.core.controller import Controller
 from envpg.core.problem import Problem
 from envpg.driver.identity import finished_solution
 from envpg.driver.jobs import Config
-from envpg.core.controller import Controller
+from envpg.driver.loop import drive
 from envpg.driver.methods import Settings, as_json, from_json, named_settings
 from envpg.driver.start import Given, Start
-from envpg.driver.loop import drive
 from envpg.errors import InputError, SolveError, WorkerError
 from envpg.parcels import checked_executor, each_result
 from envpg.runs.folder import (
@@ -84,13 +84,18 @@ def solve(
     checked_executor(executor)
     begin = Start.of(problem, start)
     if out is None:
-        config, folder = Config.of(problem, method, steps, seed, begin), Path(checkpoints) if checkpoints else None
+        config, folder = (
+            Config.of(problem, method, steps, seed, begin),
+            Path(checkpoints) if checkpoints else None,
+        )
         with held(folder) if folder else nullcontext():
             return drive(config, progress, callback, executor, folder, began)
     if checkpoints:
         raise InputError("A run folder has its own checkpoints: give out or checkpoints, not both")
     asked = {"method": method, "steps": steps, "seed": seed, "controller": controller is not None}
-    with claimed_for_solve(run := Path(out), force, **{name: as_json(value) for name, value in asked.items()}):
+    with claimed_for_solve(
+        run := Path(out), force, **{name: as_json(value) for name, value in asked.items()}
+    ):
         return carry_on(run, read_job(run), problem, progress, callback, executor, begin)
 
 
@@ -131,7 +136,9 @@ def resume(
 
 def stated(problem: Any, controller: Controller | None) -> Problem:
     if not isinstance(problem, Problem):
-        raise InputError(f"solve needs an envpg.Problem, got {type(problem).__name__}: for several, use sweep")
+        raise InputError(
+            f"solve needs an envpg.Problem, got {type(problem).__name__}: for several, use sweep"
+        )
     return problem.with_controller(controller)
 
 
@@ -157,7 +164,9 @@ def carry_on(
     except (KeyError, TypeError) as error:
         raise InputError(f"{run / CHECKPOINTS / JOB} is damaged: {error!r}") from None
     if bool(job.get("controller")) != bool(problem.controller):
-        raise InputError(f"{run} was begun {'with a controller: give it again' if job.get('controller') else 'without a controller'}")
+        raise InputError(
+            f"{run} was begun {'with a controller: give it again' if job.get('controller') else 'without a controller'}"
+        )
     if (path := run / CHECKPOINTS / "start.npz").exists():
         start = Start.read(path)
     else:
@@ -165,7 +174,14 @@ def carry_on(
     if job.get("starts"):
         method = replace(named_settings(problem, method)[1], starts=job["starts"])
     try:
-        solution = drive(Config.of(problem, method, steps, seed, start), progress, callback, executor, run / CHECKPOINTS, began)
+        solution = drive(
+            Config.of(problem, method, steps, seed, start),
+            progress,
+            callback,
+            executor,
+            run / CHECKPOINTS,
+            began,
+        )
     except WorkerError:
         raise
     except SolveError as error:
@@ -236,7 +252,9 @@ def sweep(
     return [solutions[number] for number in sorted(solutions)]
 
 
-def _portable(problem: Problem, method: Any, steps: int | None, seed: int, controller: Controller | None) -> tuple[Solution, dict[str, Any]]:
+def _portable(
+    problem: Problem, method: Any, steps: int | None, seed: int, controller: Controller | None
+) -> tuple[Solution, dict[str, Any]]:
     """A policy may hold compiled code, so it travels as the arrays that a run folder would hold."""
     solution = solve(problem, method, steps=steps, seed=seed, controller=controller)
     return replace(solution, policy=None), to_arrays(solution.policy)  # type: ignore[arg-type]

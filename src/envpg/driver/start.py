@@ -37,7 +37,9 @@ class Start(NamedTuple):
             numbers |= _carried_over(problem, given.design)
         elif isinstance(given, Mapping):
             for name in given.keys() - numbers.keys():
-                raise InputError(f"start has a value for {name!r}, which is no parameter{suggestion(name, numbers)}")
+                raise InputError(
+                    f"start has a value for {name!r}, which is no parameter{suggestion(name, numbers)}"
+                )
             numbers |= {name: problem.design[name].numbers(name, value) for name, value in given.items()}
         elif given is not None:
             raise InputError(f"start must be a Solution, a run's folder or a design, got {given!r}")
@@ -45,14 +47,18 @@ class Start(NamedTuple):
         if problem.controller or policy is None:
             return start
         if isinstance(policy, ControllerPolicy) and policy.table is None and policy.controller is None:
-            warnings.warn("The start's controller was not loaded with it, so only its design is used", stacklevel=4)
+            warnings.warn(
+                "The start's controller was not loaded with it, so only its design is used", stacklevel=4
+            )
             return start
         return start._replace(policy=(isinstance(policy, ControllerPolicy) and policy.table) or policy)
 
     def filled(self, problem: Problem) -> Floats:
         return np.where(np.isnan(self.numbers), problem.example, self.numbers)
 
-    def teacher(self, problem: Problem, sampled: SampledProblem) -> tuple[SampledProblem, Player, Floats] | None:
+    def teacher(
+        self, problem: Problem, sampled: SampledProblem
+    ) -> tuple[SampledProblem, Player, Floats] | None:
         """The policy as a player, with a problem and a design to play on. It raises if it does not fit."""
         policy, numbers = self.policy, self.filled(problem)
         if not isinstance(policy, ControllerPolicy):
@@ -62,7 +68,9 @@ class Start(NamedTuple):
         if policy.controller is None:  # The run is being resumed, and its checkpoint holds what was learned.
             return None
         controlled = problem.with_controller(policy.controller)
-        design = problem.space.layout.design(numbers) | {name: policy.design[name] for name in policy.parameters}
+        design = problem.space.layout.design(numbers) | {
+            name: policy.design[name] for name in policy.parameters
+        }
         sampled, _, agent = checked_for_sampling(controlled)[0]
         assert agent is not None
         return sampled, agent.player(), controlled.space.to_unit(controlled.checked(design))
@@ -70,7 +78,9 @@ class Start(NamedTuple):
     def write(self, path: Path) -> None:
         arrays = {} if self.policy is None else to_arrays(self.policy)
         with replacing(path) as file:
-            np.savez(file, numbers=self.numbers, **{f"policy/{name}": array for name, array in arrays.items()})
+            np.savez(
+                file, numbers=self.numbers, **{f"policy/{name}": array for name, array in arrays.items()}
+            )
 
     @staticmethod
     def read(path: Path) -> "Start":
@@ -89,5 +99,7 @@ def _carried_over(problem: Problem, design: Design) -> dict[str, Any]:
                 value = np.clip(np.round(value) if kind.discrete else value, kind.low, kind.high)
             numbers[name] = kind.numbers(name, value)
         except (TypeError, ValueError):
-            warnings.warn(f"The start's value of {name!r} does not fit this problem, so it is not used", stacklevel=5)
+            warnings.warn(
+                f"The start's value of {name!r} does not fit this problem, so it is not used", stacklevel=5
+            )
     return numbers

@@ -129,7 +129,10 @@ class BoxActions:
     def penalty(self, distribution: Distribution, temperature: Array) -> Array:
         """Far past a bound every sample is clipped alike, and nothing would ever bring the mean back."""
         limit = MEAN_LIMIT + jax.lax.stop_gradient(jnp.exp(distribution.log_std))
-        return MEAN_PENALTY * (self._bounded * jax.nn.relu(abs(distribution.outputs) - limit) ** 2).sum(axis=-1).mean()
+        return (
+            MEAN_PENALTY
+            * (self._bounded * jax.nn.relu(abs(distribution.outputs) - limit) ** 2).sum(axis=-1).mean()
+        )
 
     @property
     def _affine(self) -> tuple[np.ndarray, np.ndarray]:

@@ -20,14 +20,20 @@ class ControllerPolicy(Policy):
     actions: Actions | None = None  # of a simulator
     table: Table | None = None  # on a model, what the rule comes to
 
-    def __call__(self, observation: Any, *, time: int | None = None, key: Key | None = None, mask: Any = None) -> Any:
+    def __call__(
+        self, observation: Any, *, time: int | None = None, key: Key | None = None, mask: Any = None
+    ) -> Any:
         if self.table is not None:
             return self.table(observation, time=time, key=key)
         controller = self.with_code()
         if controller.memory is not None:
-            raise InputError("This controller has memory: call act = policy.episode(), and then act(observation)")
+            raise InputError(
+                "This controller has memory: call act = policy.episode(), and then act(observation)"
+            )
         if time is None and "time" in controller.keywords:
-            raise InputError("This controller needs the step's number: give it time=, or use policy.episode()")
+            raise InputError(
+                "This controller needs the step's number: give it time=, or use policy.episode()"
+            )
         return self._decide(controller, observation, None, time, mask)[0]
 
     def episode(self, key: Key | None = None) -> Callable[..., Any]:
@@ -51,7 +57,9 @@ class ControllerPolicy(Policy):
             raise InputError("A run holds no code: to act, open it with load(folder, controller=controller)")
         return self.controller
 
-    def _decide(self, controller: Controller, observation: Any, memory: Any, time: Any, mask: Any) -> tuple[Any, Any]:
+    def _decide(
+        self, controller: Controller, observation: Any, memory: Any, time: Any, mask: Any
+    ) -> tuple[Any, Any]:
         assert self.actions is not None
         observation = np.asarray(observation) if isinstance(observation, list) else observation
         action, memory = controller.act(observation, self.design, memory, time=time, mask=mask)

@@ -14,8 +14,8 @@ from jaxtyping import Array
 from envpg.core.external import OBSERVATION, mask_parts
 from envpg.core.snapshot import Snapshot
 from envpg.core.space import Design, library_of
-from envpg.errors import InputError
 from envpg.envs.actions import Actions, DiscreteActions
+from envpg.errors import InputError
 
 
 class Observation(NamedTuple):
@@ -88,7 +88,9 @@ class ObservationEncoder(eqx.Module):
         """Network inputs, in one row or a row for each action, and the mask of valid actions."""
         values = jax.tree.leaves(observation.value)
         features, valid = self.hooks(observation.value, design) if self.hooks else (None, None)
-        valid = self.observed_mask([value[None] for value in map(jnp.asarray, values)])[0] & (True if valid is None else valid)
+        valid = self.observed_mask([value[None] for value in map(jnp.asarray, values)])[0] & (
+            True if valid is None else valid
+        )
         if features is None and self.count:
             return values[0].reshape(1, 1), valid
         if features is None:
@@ -151,7 +153,9 @@ def leaves_of(observation: Any, space: spaces.Space | None, actions: Actions) ->
         raise InputError(
             "An observation must hold at least one number: return 0.0 if there is nothing to see"
         )
-    masks = mask_parts([leaf.path for leaf in leaves], counts, actions.outputs * isinstance(actions, DiscreteActions))
+    masks = mask_parts(
+        [leaf.path for leaf in leaves], counts, actions.outputs * isinstance(actions, DiscreteActions)
+    )
     return tuple(replace(leaf, mask=mask) for leaf, mask in zip(leaves, masks, strict=True))
 
 

@@ -72,10 +72,14 @@ class _WholeEpisodes(NamedTuple):
         seeds = self.seed + library_of(times).stack(counters, axis=1)
         return progress, Assignment(self.units, self.units, seeds, active=self._active(progress, times))
 
-    def conclude(self, progress: _Progress, transition: Transition, draws: _Draws) -> tuple[_Progress, Any, None]:
+    def conclude(
+        self, progress: _Progress, transition: Transition, draws: _Draws
+    ) -> tuple[_Progress, Any, None]:
         times, active, steps = transition.observations.time, transition.assigned.active, progress.steps + 1
         out_of_steps = (steps == self.budget) & (not self.objective.must_terminate)
-        done = active & (transition.terminated | (draws.survival >= self.objective.survival(times)) | out_of_steps)
+        done = active & (
+            transition.terminated | (draws.survival >= self.objective.survival(times)) | out_of_steps
+        )
         longest = library_of(times).maximum(progress.longest, times.max() + 1)
         return _Progress(steps, progress.episodes + done, longest), done, None
 
@@ -84,7 +88,9 @@ class _WholeEpisodes(NamedTuple):
 
     def _active(self, progress: _Progress, times: Any) -> Any:
         left = self.budget - progress.steps
-        return (left > 0) & ((times > 0) | (left >= self.objective.steps_needed(self.budget, progress.longest)))
+        return (left > 0) & (
+            (times > 0) | (left >= self.objective.steps_needed(self.budget, progress.longest))
+        )
 
 
 def num_envs_for(objective: Objective, steps: int, typical_length: float) -> int:
@@ -107,10 +113,17 @@ def play(
     Each environment has a design, and the number of its stream of random numbers.
     """
     num_envs, zero = len(units), np.zeros((), np.int32)
-    sampler = _WholeEpisodes(opened.objective, units, streams.astype(np.uint32), seed_words(seed), np.int32(budget))
-    carry = Episodes.blank(opened, num_envs, player.init_memory(num_envs)), _Progress(zero, np.zeros(num_envs, np.uint32), zero)
+    sampler = _WholeEpisodes(
+        opened.objective, units, streams.astype(np.uint32), seed_words(seed), np.int32(budget)
+    )
+    carry = (
+        Episodes.blank(opened, num_envs, player.init_memory(num_envs)),
+        _Progress(zero, np.zeros(num_envs, np.uint32), zero),
+    )
     for number in count():
-        carry, chunk = opened.env.run(_chunk, opened, player, sampler, carry, new_key(seed), np.int32(number), keep)
+        carry, chunk = opened.env.run(
+            _chunk, opened, player, sampler, carry, new_key(seed), np.int32(number), keep
+        )
         length = chunk.active.any(axis=1).sum()
         if length:
             yield jax.tree.map(lambda array, length=length: array[:length], chunk), carry[0].states
@@ -119,12 +132,20 @@ def play(
 
 
 def play_episodes(
-    problem: SampledProblem, unit: Floats, player: Player, steps: int, num_envs: int, seed: int, steps_so_far: int = 0
+    problem: SampledProblem,
+    unit: Floats,
+    player: Player,
+    steps: int,
+    num_envs: int,
+    seed: int,
+    steps_so_far: int = 0,
 ) -> Sample:
     """Use at most `steps` steps. Equal seeds give equal random numbers."""
     objective, kinds = problem.objective, 1 + problem.constraints.expected
     if steps < 2 * objective.known_length:
-        raise InputError(f"Measuring this objective takes at least {2 * objective.known_length:,} steps, got {steps:,}")
+        raise InputError(
+            f"Measuring this objective takes at least {2 * objective.known_length:,} steps, got {steps:,}"
+        )
     budget = min(steps // num_envs, 2**31 - 1)
     episodes, running = [], np.zeros((num_envs, 2 * kinds + 1))
     used, largest_weight, counts = 0, 0.0, np.zeros((kinds, len(SIZES)))
@@ -160,10 +181,20 @@ def size_counts(costs: Any) -> Any:
     return jax.vmap(lambda row: jnp.bincount(row, length=len(SIZES)))(exponents)
 
 
-def _chunk(problem: SampledProblem, player: Player, sampler: _WholeEpisodes, carry: Any, key: Any, number: Any, keep: Any) -> Any:
+def _chunk(
+    problem: SampledProblem,
+    player: Player,
+    sampler: _WholeEpisodes,
+    carry: Any,
+    key: Any,
+    number: Any,
+    keep: Any,
+) -> Any:
     def record(step: Transition) -> Chunk:
         times, kept = step.observations.time, keep and keep(step)
-        return Chunk(step.assigned.active, step.allowed, times, all_costs(step), step.terminated, step.done, kept)
+        return Chunk(
+            step.assigned.active, step.allowed, times, all_costs(step), step.terminated, step.done, kept
+        )
 
     draws = _draws(key, number, sampler.streams, parts(problem.encoder.actions))
     return rollout(problem, player.actor(problem), sampler, carry, draws, sampler.is_over, record)
@@ -171,7 +202,9 @@ def _chunk(problem: SampledProblem, player: Player, sampler: _WholeEpisodes, car
 
 @compiled_float32
 def _draws(key: Any, number: Any, streams: Any, action_parts: int) -> _Draws:
-    uniform = jax.random.uniform(jax.random.fold_in(key, number), (CHUNK, len(streams), 1 + action_parts))[:, streams]
+    uniform = jax.random.uniform(jax.random.fold_in(key, number), (CHUNK, len(streams), 1 + action_parts))[
+        :, streams
+    ]
     return _Draws(uniform[..., 1:], uniform[..., 0])
 
 

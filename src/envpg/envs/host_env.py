@@ -31,16 +31,24 @@ class HostEnv:
 
     copyable = start_varies = False
     pool: Pool
+    structure: Any  # of an observation
 
     def __init__(self, problem: Problem, simulator: ExternalSimulator, constraints: Constraints) -> None:
         self.simulator, self.traits, self.space = simulator, simulator.traits, problem.space
         self.random, self.has_actions = self.traits.random, self.traits.action is not None
-        example, actions = jax.tree.map(_example, nested(self.traits.observation)), actions_of(self.traits.action)
+        example, actions = (
+            jax.tree.map(_example, nested(self.traits.observation)),
+            actions_of(self.traits.action),
+        )
         leaves = leaves_of(example, self.traits.observation, actions)
-        self.columns = [slice(*ends) for ends in pairwise([0, *accumulate(math.prod(x.shape) for x in leaves)])]
+        self.columns = [
+            slice(*ends) for ends in pairwise([0, *accumulate(math.prod(x.shape) for x in leaves)])
+        ]
         if (centres := self.traits.centres) is not None:
             leaves = tuple(map(_centred, leaves, (centres[part] for part in self.columns)))
-        self.encoder = ObservationEncoder(leaves, actions, problem.objective.horizon, None, self.traits.separate_mask)
+        self.encoder = ObservationEncoder(
+            leaves, actions, problem.objective.horizon, None, self.traits.separate_mask
+        )
         self.leaves, self.observation, self.structure = leaves, example, jax.tree.structure(example)
         # A controller's numbers come last, so the plant's layout passes over them.
         self.task = Task(Layout.of(problem.plant_design), problem.objective, constraints.auxiliary)
@@ -60,14 +68,18 @@ class HostEnv:
     def blank_states(self, num_envs: int) -> np.ndarray:
         return np.zeros((num_envs, self.columns[-1].stop))
 
-    def reset(self, where: np.ndarray, states: np.ndarray, units: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    def reset(
+        self, where: np.ndarray, states: np.ndarray, units: np.ndarray, seeds: np.ndarray
+    ) -> np.ndarray:
         if not (copies := where.nonzero()[0]).size:
             return states
         states = states.astype(float)
         states[copies] = self._call(False, copies, units[copies], seeds[copies, 0])
         return states
 
-    def step(self, where: Any, states: np.ndarray, actions: np.ndarray, units: np.ndarray, seeds: Any) -> Step:
+    def step(
+        self, where: Any, states: np.ndarray, actions: np.ndarray, units: np.ndarray, seeds: Any
+    ) -> Step:
         first = 2 + len(self.task.auxiliary)
         if where is None:
             rows = self._call(True, np.arange(len(states)), units, actions)
@@ -91,11 +103,13 @@ class HostEnv:
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
 
-    def scan(self, step: Callable[..., Any], carry: Any, inputs: Any, until: Callable[..., Any] | None) -> Any:
+    def scan(
+        self, step: Callable[..., Any], carry: Any, inputs: Any, until: Callable[..., Any] | None
+    ) -> Any:
         columns, structure = jax.tree.flatten(inputs)
         outputs = []
         for row in zip(*columns, strict=True):
-            carry, output = step(carry, structure.unflatten(row))
+            carry, output = step(carry, jax.tree.unflatten(structure, row))
             outputs.append(output)
             if until and until(carry):
                 break

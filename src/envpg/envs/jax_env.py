@@ -41,7 +41,9 @@ class JaxEnv(eqx.Module):
     copyable = True
 
     @staticmethod
-    def of(problem: Problem, simulator: Simulator, constraints: Constraints) -> tuple["JaxEnv", ObservationEncoder]:
+    def of(
+        problem: Problem, simulator: Simulator, constraints: Constraints
+    ) -> tuple["JaxEnv", ObservationEncoder]:
         actions, key = actions_of(simulator.action_space), users_key([0, 0])
         design = problem.plant_example()
         _check_signatures(simulator)
@@ -92,7 +94,9 @@ class JaxEnv(eqx.Module):
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return compiled_float32(function)(*arguments)
 
-    def scan(self, step: Callable[..., Any], carry: Any, inputs: Any, until: Callable[..., Any] | None) -> Any:
+    def scan(
+        self, step: Callable[..., Any], carry: Any, inputs: Any, until: Callable[..., Any] | None
+    ) -> Any:
         if until is None:
             return jax.lax.scan(step, carry, inputs)
         step = jax.jit(step)  # So that it is traced once.
@@ -217,7 +221,8 @@ def _step(
     design: Design,
     key: PRNGKeyArray,
 ) -> Step:
-    step = simulator.step(state, *[action] * (simulator.action_space is not None), design, key)
+    given: Any = (state, design, key) if simulator.action_space is None else (state, action, design, key)
+    step = simulator.step(*given)
     if not isinstance(step, Step):
         raise InputError("Simulator.step must return envpg.Step(state, cost, terminated)")
     if jax.tree.map(jnp.shape, step.state) != jax.tree.map(jnp.shape, state):

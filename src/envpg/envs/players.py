@@ -36,7 +36,14 @@ class PolicyPlayer(NamedTuple):
     def actor(self, problem: SampledProblem) -> Actor:
         return problem.env.partial(PolicyPlayer._decide, self, problem)
 
-    def _decide(self, problem: SampledProblem, memory: Any, observations: Observation, assigned: Assignment, draws: Any) -> Decision:
+    def _decide(
+        self,
+        problem: SampledProblem,
+        memory: Any,
+        observations: Observation,
+        assigned: Assignment,
+        draws: Any,
+    ) -> Decision:
         actions = jax.vmap(self.policy.act)(*observations, draws)
         return Decision(actions, allowed=_allowed(problem, actions, observations, assigned))
 
@@ -49,26 +56,37 @@ class JaxPlayer(NamedTuple):
     saturates: bool  # whether actions are clipped to their Box, as an actuator would
 
     @staticmethod
-    def of(controller: Controller, problem: SampledProblem, design: Design, name: str, saturates: bool) -> "JaxPlayer":
+    def of(
+        controller: Controller, problem: SampledProblem, design: Design, name: str, saturates: bool
+    ) -> "JaxPlayer":
         """`name` is for messages."""
         blank, before = blank_action(problem.encoder.actions), plain_values(variables(controller.rule))
 
         def rule(encoder: ObservationEncoder, observation: Observation, design: Design, memory: Any) -> Any:
             mask = encoder(observation, design)[1] if "mask" in controller.keywords else None
-            action, memory = controller.act(observation.value, design, memory, time=observation.time, mask=mask)
+            action, memory = controller.act(
+                observation.value, design, memory, time=observation.time, mask=mask
+            )
             if (action := jnp.asarray(action, blank.dtype)).size != blank.size:
                 raise InputError(f"{name} must return an action of shape {blank.shape}, got {action.shape}")
             if before.keys() - plain_values(variables(controller.rule)).keys():  # A number became a tracer.
-                raise InputError(f"{name} keeps state in Python, which JAX runs only once: use Controller(rule, memory=...)")
+                raise InputError(
+                    f"{name} keeps state in Python, which JAX runs only once: use Controller(rule, memory=...)"
+                )
             return action.reshape(blank.shape), jax.tree.map(jnp.asarray, memory)
 
-        function, memory = jax.tree_util.Partial(rule, problem.encoder), jax.tree.map(np.asarray, controller.memory)
+        function, memory = (
+            jax.tree_util.Partial(rule, problem.encoder),
+            jax.tree.map(np.asarray, controller.memory),
+        )
         if memory is not None:  # It may begin as a plain 0, and come back as an array.
             later = Snapshot(function, problem.observation, design, memory).results[1]
             try:
                 memory = jax.tree.map(lambda x, like: np.full(like.shape, x, like.dtype), memory, later)
             except ValueError:
-                raise InputError(f"The rule returns a memory of {later}, which {controller.memory!r} does not fit") from None
+                raise InputError(
+                    f"The rule returns a memory of {later}, which {controller.memory!r} does not fit"
+                ) from None
         return JaxPlayer(pure(name, function, problem.observation, design, memory), memory, saturates)
 
     def init_memory(self, num_envs: int) -> Any:
@@ -77,7 +95,9 @@ class JaxPlayer(NamedTuple):
     def actor(self, problem: SampledProblem) -> Actor:
         def decide(memory: Any, observations: Observation, assigned: Assignment, draws: Any) -> Decision:
             memory = select(observations.time == 0, self.init_memory(len(draws)), memory)
-            actions, memory = jax.vmap(self.rule)(observations, problem.space.from_unit(assigned.units), memory)
+            actions, memory = jax.vmap(self.rule)(
+                observations, problem.space.from_unit(assigned.units), memory
+            )
             actions = problem.encoder.actions.saturate(actions) if self.saturates else actions
             return Decision(actions, memory, allowed=_allowed(problem, actions, observations, assigned))
 

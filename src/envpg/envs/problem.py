@@ -49,7 +49,10 @@ class SampledProblem(NamedTuple):
         env: Any
         with jax.enable_x64(x64), jax.numpy_rank_promotion("allow"):
             design = problem.example_design()
-            build_cost, constraints = problem.prepared_build_cost(design), problem.prepared_constraints(design)
+            build_cost, constraints = (
+                problem.prepared_build_cost(design),
+                problem.prepared_constraints(design),
+            )
             if isinstance(simulator, Simulator):
                 env, encoder = JaxEnv.of(problem, simulator, constraints)
             else:
@@ -57,7 +60,9 @@ class SampledProblem(NamedTuple):
                 encoder = env.encoder
             observation = Observation(env.observation, jax.ShapeDtypeStruct((), np.int32))
             inputs = jax.eval_shape(encoder, observation, design)[0]
-        return SampledProblem(env, encoder, space, problem.objective, build_cost, constraints, observation, inputs)
+        return SampledProblem(
+            env, encoder, space, problem.objective, build_cost, constraints, observation, inputs
+        )
 
     @contextmanager
     def opened(self, num_envs: int, steps_so_far: int = 0) -> Iterator["SampledProblem"]:

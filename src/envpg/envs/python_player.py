@@ -50,7 +50,11 @@ class PythonPlayer:
                     continue
                 if time == 0:
                     controller = self.new_episode()
-                    episodes[number] = controller, problem.space.design_at(assigned.units[number]), controller.memory
+                    episodes[number] = (
+                        controller,
+                        problem.space.design_at(assigned.units[number]),
+                        controller.memory,
+                    )
                 controller, design, kept = episodes[number]
                 actions[number], kept = self._act(controller, rows[number], design, kept, time)
                 episodes[number] = controller, design, kept
@@ -68,7 +72,10 @@ class PythonPlayer:
 
         def played(order: np.ndarray) -> tuple[dict[int, str], bool]:
             trial, actions, changes = new_copy(), {}, False
-            controller, before = Controller.of_policy(trial, self.env.encoder.horizon), plain_values(variables(trial), depth=2)
+            controller, before = (
+                Controller.of_policy(trial, self.env.encoder.horizon),
+                plain_values(variables(trial), depth=2),
+            )
             for number in order:
                 with suppress(InputError):  # No episode may give this observation.
                     actions[number] = repr(self._act(controller, rows[number], {}, None, 0)[0].tolist())
@@ -118,7 +125,9 @@ class PythonPlayer:
         try:
             return np.asarray(action, self.blank.dtype).reshape(self.blank.shape), memory
         except (TypeError, ValueError):
-            raise InputError(f"{self.name} must return an action of shape {self.blank.shape}, got {action!r}") from None
+            raise InputError(
+                f"{self.name} must return an action of shape {self.blank.shape}, got {action!r}"
+            ) from None
 
     @staticmethod
     def _as_given(leaf: Any, space: Any, values: np.ndarray) -> Any:

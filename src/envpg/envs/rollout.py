@@ -103,7 +103,12 @@ def rollout(
         step = problem.step(_both(active, allowed), states, times, actions, units, seeds)
         later = times + 1
         # The future belongs to the nominal design, so a perturbation must not show in what is observed.
-        outcome = step.cost, step.auxiliary_costs, step.terminated, Observation(env.observe(step.state, nominal), later)
+        outcome = (
+            step.cost,
+            step.auxiliary_costs,
+            step.terminated,
+            Observation(env.observe(step.state, nominal), later),
+        )
 
         seen = assigned, states, observations, actions, extras, allowed, *outcome
         state, done, info = sampler.conclude(state, Transition(*seen), draws)

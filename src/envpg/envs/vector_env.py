@@ -49,7 +49,9 @@ class VectorEnv(Protocol):
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that steps this environment."""
 
-    def scan(self, step: Callable[..., Any], carry: Any, inputs: Any, until: Callable[..., Any] | None) -> Any:
+    def scan(
+        self, step: Callable[..., Any], carry: Any, inputs: Any, until: Callable[..., Any] | None
+    ) -> Any:
         """As `jax.lax.scan`, but it stops once `until(carry)`. Later outputs are zeros, or left out."""
 
     def while_loop(self, condition: Callable[..., Any], body: Callable[..., Any], carry: Any) -> Any: ...

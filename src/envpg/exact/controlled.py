@@ -32,7 +32,7 @@ class ClosedLoop(Model):
         Snapshot  # from the design and the valid actions to actions [state] or probabilities [state, action]
     )
     plant_names: tuple[str, ...] = eqx.field(static=True)
-    plant_code: str = eqx.field(static=True)
+    plant_code: Any = eqx.field(static=True)
     is_interior: bool = eqx.field(static=True, default=False)
 
     @property
@@ -65,7 +65,7 @@ class ClosedLoop(Model):
     def interior(self) -> "ClosedLoop":
         return replace(self, is_interior=True)
 
-    def code(self, design: Design) -> str:
+    def code(self, design: Design) -> Any:
         return self.plant_code
 
     def faulty(self, design: Design) -> Array:
@@ -122,8 +122,8 @@ class _ClosedLoopTable(ClosedLoop):
 _choices = compiled(ClosedLoop.choices)
 
 
-def prepared_plant(problem: Problem) -> tuple[Model, Design, str]:
-    """The problem's model fit to compile, an example of the design that it gets, and its code's digest."""
+def prepared_plant(problem: Problem) -> tuple[Model, Design, Any]:
+    """The problem's model fit to compile, an example of the design that it gets, and its code."""
     if not isinstance(problem.dynamics, Model):
         raise InputError('Exact answers need a Model, but this problem has a Simulator: use method="learn"')
     example = problem.example_design()
@@ -134,7 +134,7 @@ def prepared_plant(problem: Problem) -> tuple[Model, Design, str]:
     return plant, design, kind.code(plant, design)
 
 
-def closed_loop(problem: Problem, plant: Model, plant_design: Design, code: str) -> ClosedLoop:
+def closed_loop(problem: Problem, plant: Model, plant_design: Design, code: Any) -> ClosedLoop:
     """The problem's controller on its `prepared_plant`."""
     controller = problem.controller
     assert controller is not None

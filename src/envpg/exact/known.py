@@ -107,7 +107,7 @@ class KnownProblem(NamedTuple):
     discount: Any
     tolerance: Any
     rules: Rules
-    code: str  # a digest of what the model's methods compute, so that a change to it compiles afresh
+    code: Any  # what the model's methods compute, so that a change to it compiles afresh
 
     @staticmethod
     def of(problem: Problem, tolerance: float = TOLERANCE) -> "KnownProblem":
@@ -204,7 +204,7 @@ class KnownProblem(NamedTuple):
 masks = compiled(KnownProblem.masks)
 
 
-def _refuse_bad_structure(model: Model, design: Design, horizon: int | None, code: str) -> None:
+def _refuse_bad_structure(model: Model, design: Design, horizon: int | None, code: Any) -> None:
     """Tables are checked row by row. A subclass of `Model` can only be checked through its backup."""
     sums, to_entry = jax.device_get(_row_sums(model, design, horizon, code))
     for state, action in np.argwhere(sums > 1 + SUM_TOLERANCE)[:1]:
@@ -216,7 +216,7 @@ def _refuse_bad_structure(model: Model, design: Design, horizon: int | None, cod
 
 
 @compiled
-def _row_sums(model: Model, design: Design, horizon: int | None, code: str) -> list[Array]:
+def _row_sums(model: Model, design: Design, horizon: int | None, code: Any) -> list[Array]:
     """The probability of any successor, and of one outside the interior. `code` keys the compiled program."""
     live = model.valid(design) & ~model.terminal(design)[:, None]
     states = jnp.arange(len(live))

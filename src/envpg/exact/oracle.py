@@ -18,8 +18,8 @@ from envpg.exact.optimum import optimal_policy
 from envpg.exact.policy_iteration import Softness
 from envpg.exact.theorem import Question, analyse
 from envpg.search.annealing import PAPER_ANNEALING, Annealing, Schedule
-from envpg.search.optimiser import CLIPPED_ADAM, DesignState
 from envpg.search.halving import Candidate, single_rounds
+from envpg.search.optimiser import CLIPPED_ADAM, DesignState
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,18 @@ class OracleDescent:
 
     def __init__(self, settings: Oracle, problem: Problem) -> None:
         if problem.constraints or problem.space.discrete.any() or problem.controller:
-            raise InputError('The oracle takes no constraints, discrete parameters or controller: use method="exact"')
+            raise InputError(
+                'The oracle takes no constraints, discrete parameters or controller: use method="exact"'
+            )
         with jax.enable_x64(True):
             self.problem, self.known = problem, KnownProblem.of(problem).on_device()
         self.rounds = single_rounds(Schedule(settings.annealing, settings.iterations).split())
 
     def start(self, unit: Floats, seed: int) -> _State:
         with jax.enable_x64(True):
-            return jax.device_get(_State(DesignState.init(CLIPPED_ADAM, jnp.asarray(unit)), jnp.ones(()), jnp.zeros(())))
+            return jax.device_get(
+                _State(DesignState.init(CLIPPED_ADAM, jnp.asarray(unit)), jnp.ones(()), jnp.zeros(()))
+            )
 
     def move(self, parent: _State, unit: Floats) -> _State:
         return self.start(unit, 0)
@@ -85,7 +89,9 @@ def _descend(known: KnownProblem, state: _State, schedule: Schedule) -> _State:
     def iterate(iteration: Array, state: _State) -> _State:
         hyper, numbers = schedule.at(iteration), space.numbers(state.design.unit)
         analysis = analyse(known, Question(numbers, Softness(hyper.temperature * state.step_cost)))
-        design = state.design.step(CLIPPED_ADAM, analysis.gradient * space.scale, hyper.design_rate, space.extent)
+        design = state.design.step(
+            CLIPPED_ADAM, analysis.gradient * space.scale, hyper.design_rate, space.extent
+        )
         costs = abs(known.generalised_q(numbers, jnp.zeros(analysis.values.shape[-1])))
         step_cost = (analysis.flows * costs).sum() / analysis.flows.sum()
         return _State(design, jnp.where(step_cost > 0, step_cost, 1.0), analysis.cost)

@@ -22,7 +22,15 @@ from envpg.envs.encoder import Observation
 from envpg.envs.problem import SampledProblem
 from envpg.envs.rollout import Actor, Assignment, Decision, Transition, flat, rows_of
 from envpg.learn.agent import Agent, BatchShape, Context, on_policy
-from envpg.learn.networks import MEMORY, Moments, Network, Normaliser, TrainState, outputs_per_row, random_minibatches
+from envpg.learn.networks import (
+    MEMORY,
+    Moments,
+    Network,
+    Normaliser,
+    TrainState,
+    outputs_per_row,
+    random_minibatches,
+)
 from envpg.learn.policies import returned_policy
 from envpg.limits import check_whole
 
@@ -72,20 +80,28 @@ class _State(NamedTuple):
     def q_values(self, critic: Network, features: Array, valid: Array) -> Array:
         """Without a perturbation: [observation, action]."""
         values_only = critic.leading(valid.shape[1] // features.shape[1])
-        return self.normaliser.in_costs(values_only(self.normaliser.inputs.standardise(features)).reshape(valid.shape))
+        return self.normaliser.in_costs(
+            values_only(self.normaliser.inputs.standardise(features)).reshape(valid.shape)
+        )
 
-    def q_and_slope(self, critic: Network, taken: Array, features: Array, valid: Array) -> tuple[Array, Array]:
+    def q_and_slope(
+        self, critic: Network, taken: Array, features: Array, valid: Array
+    ) -> tuple[Array, Array]:
         """For the action taken."""
         per_row, normaliser = valid.shape[1] // features.shape[1], self.normaliser
         outputs = critic(normaliser.inputs.standardise(features[jnp.arange(len(taken)), taken // per_row]))
         outputs = outputs.reshape(len(taken), -1, per_row)
         outputs = (outputs * jax.nn.one_hot(taken % per_row, per_row)[:, None]).sum(axis=-1)
-        return normaliser.in_costs(outputs[:, 0]), normaliser.values.deviation / PERTURBATION_UNIT * outputs[:, 1:]
+        return normaliser.in_costs(outputs[:, 0]), normaliser.values.deviation / PERTURBATION_UNIT * outputs[
+            :, 1:
+        ]
 
     def probabilities(self, context: Context, observations: Observation) -> tuple[Array, Array]:
         """With the valid actions."""
         features, valid = context.encode(observations)
-        return gibbs(self.preferences(self.actor.parameters, features), valid, self.temperature(context)), valid
+        return gibbs(
+            self.preferences(self.actor.parameters, features), valid, self.temperature(context)
+        ), valid
 
 
 @dataclass(frozen=True)
@@ -104,7 +120,9 @@ class ActorCritic(Agent):
     def __post_init__(self) -> None:
         check_whole("width", self.width, 1)
 
-    def batch_shape(self, problem: SampledProblem, steps: int, per_episode: bool, antithetic: bool) -> BatchShape:
+    def batch_shape(
+        self, problem: SampledProblem, steps: int, per_episode: bool, antithetic: bool
+    ) -> BatchShape:
         num_envs = next((count for count in NUM_ENVS if steps >= STEPS_PER_ENV * count), NUM_ENVS[-1])
         return BatchShape(num_envs, LENGTH, num_envs // EXPLORING_PART, antithetic)
 
@@ -119,16 +137,26 @@ class ActorCritic(Agent):
         return self.width
 
     def with_network(self, state: _State, network: Network, inputs: Moments) -> _State:
-        return state._replace(actor=TrainState.init(network), normaliser=state.normaliser._replace(inputs=inputs))
+        return state._replace(
+            actor=TrainState.init(network), normaliser=state.normaliser._replace(inputs=inputs)
+        )
 
-    def act(self, state: _State, context: Context, memory: Any, observations: Observation, assigned: Assignment, draws: Array) -> Decision:
-        return _epsilon_greedy(context, *state.probabilities(context, observations), draws)
+    def act(
+        self,
+        state: _State,
+        context: Context,
+        memory: Any,
+        observations: Observation,
+        assigned: Assignment,
+        draws: Array,
+    ) -> Decision:
+        return _epsilon_greedy(context, draws, *state.probabilities(context, observations))
 
     def actor(self, state: _State, context: Context) -> Actor:
         if not context.problem.env.copyable:
             return super().actor(state, context)
         policy = _tabulated(context, lambda observations: state.probabilities(context, observations))
-        return lambda memory, observations, _, draws: _epsilon_greedy(context, *policy(observations), draws)
+        return lambda memory, observations, _, draws: _epsilon_greedy(context, draws, *policy(observations))
 
     def values(self, state: _State, context: Context, observations: Observation) -> Array:
         def soft_values(observations: Observation) -> Array:
@@ -139,7 +167,9 @@ class ActorCritic(Agent):
         return _tabulated(context, soft_values)(observations)
 
     def action_values(self, state: _State, context: Context, steps: Transition) -> tuple[Array, Array]:
-        return state.q_and_slope(state.critic.parameters, steps.extras, *_encoder(context)(steps.observations))
+        return state.q_and_slope(
+            state.critic.parameters, steps.extras, *_encoder(context)(steps.observations)
+        )
 
     def score_term(self, state: _State, context: Context, observations: Observation) -> Array:
         """The mean of ∇_ζ ln π · Q^H in (14), summed over actions. ζ reaches π through its inputs."""
@@ -147,7 +177,9 @@ class ActorCritic(Agent):
         q_values = state.q_values(state.critic.parameters, features, valid)
 
         def loss(unit: Array) -> Array:
-            preferences = state.preferences(state.actor.parameters, context.problem.encode(observations, unit)[0])
+            preferences = state.preferences(
+                state.actor.parameters, context.problem.encode(observations, unit)[0]
+            )
             return temperature * actor_losses(preferences, q_values, valid, temperature).mean()
 
         return jax.grad(loss)(context.unit)
@@ -157,16 +189,18 @@ class ActorCritic(Agent):
         targets = self.td_targets(state, context, batch)
         targets -= self.gain(state, context, batch, targets)
         state = _renormalised(state, context, batch, targets)
-        state = _fit_critic(state, context, *flat((batch, targets)), critic_key)
+        state = _fit_critic(state, context, flat(batch), targets.ravel(), critic_key)
         state = _fit_actor(state, context, flat(batch.observations), actor_key)
         return state._replace(logit_scale=state.normaliser.values.deviation / state.temperature(context))
 
     def policy(self, state: _State, problem: SampledProblem, unit: np.ndarray, constrained: bool) -> Policy:
-        actor = state.actor.parameters.rescaled(state.logit_scale, 0) if constrained else state.actor.parameters
+        actor = (
+            state.actor.parameters.rescaled(state.logit_scale, 0) if constrained else state.actor.parameters
+        )
         return returned_policy(problem, actor, state.normaliser.inputs, unit, constrained)
 
 
-def _epsilon_greedy(context: Context, policy: Array, valid: Array, draws: Array) -> Decision:
+def _epsilon_greedy(context: Context, draws: Array, policy: Array, valid: Array) -> Decision:
     epsilon = EPSILON * context.shape.exploring[:, None]
     mixed = (1 - epsilon) * policy + epsilon * valid / valid.sum(axis=-1, keepdims=True)
     raw = jax.vmap(quantile)(draws[:, 0], mixed)
@@ -176,8 +210,12 @@ def _epsilon_greedy(context: Context, policy: Array, valid: Array, draws: Array)
 def _renormalised(state: _State, context: Context, batch: Transition, targets: Array) -> _State:
     """With new statistics, and last layers that undo the change in its outputs."""
     some = np.s_[-1, :: max(1, context.shape.num_envs // NORMALISER_BATCH)]
-    normaliser, factor, shift = state.normaliser.including(_encoder(context)(rows_of(batch.observations, some))[0], targets)
-    shift *= jnp.arange(state.target.biases[-1].size) < outputs_per_row(context.problem)  # Slopes have no level.
+    normaliser, factor, shift = state.normaliser.including(
+        _encoder(context)(rows_of(batch.observations, some))[0], targets
+    )
+    shift *= jnp.arange(state.target.biases[-1].size) < outputs_per_row(
+        context.problem
+    )  # Slopes have no level.
     return state._replace(
         actor=state.actor.rescaled(factor, 0.0),
         critic=state.critic.rescaled(factor, shift),
@@ -187,18 +225,24 @@ def _renormalised(state: _State, context: Context, batch: Transition, targets: A
     )
 
 
-def _fit_critic(state: _State, context: Context, steps: Transition, targets: Array, key: PRNGKeyArray) -> _State:
+def _fit_critic(
+    state: _State, context: Context, steps: Transition, targets: Array, key: PRNGKeyArray
+) -> _State:
     encode, perturbations = _encoder(context), steps.assigned.perturbations
 
     def loss(critic: Network, rows: Array) -> Array:
         """Equation (23)."""
-        values, slopes = state.q_and_slope(critic, steps.extras[rows], *encode(rows_of(steps.observations, rows)))
+        values, slopes = state.q_and_slope(
+            critic, steps.extras[rows], *encode(rows_of(steps.observations, rows))
+        )
         errors = values + (perturbations[rows] * slopes).sum(axis=-1) - targets[rows]
         return ((errors / state.normaliser.values.deviation) ** 2).mean()
 
     minibatches = random_minibatches(key, len(targets), CRITIC_UPDATES, CRITIC_BATCH)
     critic = state.critic.fit(loss, minibatches, context.hyper.network_rate)
-    return state._replace(critic=critic, target=optax.incremental_update(critic.parameters, state.target, TARGET_RATE))
+    return state._replace(
+        critic=critic, target=optax.incremental_update(critic.parameters, state.target, TARGET_RATE)
+    )
 
 
 def _fit_actor(state: _State, context: Context, observations: Observation, key: PRNGKeyArray) -> _State:

@@ -62,7 +62,9 @@ class Agent(ABC):
     Give one to `Learn(algorithm=...)`. docs/contributing.md has an example.
     """
 
-    def batch_shape(self, problem: SampledProblem, steps: int, per_episode: bool, antithetic: bool) -> BatchShape:
+    def batch_shape(
+        self, problem: SampledProblem, steps: int, per_episode: bool, antithetic: bool
+    ) -> BatchShape:
         """For a run of so many steps. By default it is about square, and its size a power of 2."""
         iterations = CONSTRAINED_ITERATIONS if problem.constraints.expected else ITERATIONS
         power = int(np.log2(np.clip(steps / iterations, SMALLEST_BATCH, LARGEST_BATCH)))
@@ -73,7 +75,15 @@ class Agent(ABC):
         """The first state."""
 
     @abstractmethod
-    def act(self, state: Any, context: Context, memory: Any, observations: Observation, assigned: Assignment, draws: Array) -> Decision:
+    def act(
+        self,
+        state: Any,
+        context: Context,
+        memory: Any,
+        observations: Observation,
+        assigned: Assignment,
+        draws: Array,
+    ) -> Decision:
         """Choose for every environment. `draws` [environment, part of an action] are uniform on 0 to 1."""
 
     @abstractmethod
@@ -97,9 +107,9 @@ class Agent(ABC):
         return PolicyPlayer(self.policy(state, problem, unit, constrained))
 
     @property
-    def actor_width(self) -> int | None:
-        """Of the `Network` that `with_network` takes. Without one, a warm start keeps only the design."""
-        return None
+    def actor_width(self) -> int:
+        """Of the `Network` that `with_network` takes. With 0, a warm start keeps only the design."""
+        return 0
 
     def with_network(self, state: Any, network: Network, inputs: Moments) -> Any:
         """A first state that acts as this network does."""

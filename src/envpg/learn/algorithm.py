@@ -56,10 +56,14 @@ class Info(NamedTuple):
     fault_unit: Any
 
     def after(self, earlier: "Info") -> "Info":
-        return Info(*(a + b for a, b in zip(earlier[:4], self[:4], strict=True)), *self[4:])
+        return self._replace(
+            **{name: getattr(earlier, name) + getattr(self, name) for name in self._fields[:4]}
+        )
 
 
-def step(problem: SampledProblem, parts: Parts, state: State, schedule: Schedule, count: Any, key: PRNGKeyArray) -> tuple[State, Info]:
+def step(
+    problem: SampledProblem, parts: Parts, state: State, schedule: Schedule, count: Any, key: PRNGKeyArray
+) -> tuple[State, Info]:
     """One iteration, the `count`-th of a schedule. On the host, only the rollout runs outside compiled code."""
     settings, draws, key = _prepare(problem, parts, state, schedule, count, key)
     context = Context(problem, parts.shape, *settings)
@@ -69,7 +73,9 @@ def step(problem: SampledProblem, parts: Parts, state: State, schedule: Schedule
 
 
 @compiled_float32
-def _update(context: Context, parts: Parts, state: State, raw: Transition, pace: Array, key: PRNGKeyArray) -> tuple[State, Info]:
+def _update(
+    context: Context, parts: Parts, state: State, raw: Transition, pace: Array, key: PRNGKeyArray
+) -> tuple[State, Info]:
     (problem, _, unit, hyper, *_), (gradient_key, agent_key) = context, jax.random.split(key)
     length, totals = state.episodes[1].totals(context, raw)
     batch = raw._replace(costs=context.lagrangian(raw.costs, raw.auxiliary_costs))
@@ -84,20 +90,33 @@ def _update(context: Context, parts: Parts, state: State, raw: Transition, pace:
     recent = state.recent_gradient.including(gradient[None], RECENT)
 
     # Step the design, inside its limits. No constant in the build cost changes the scale of the multipliers.
-    cost_scale, usual_norm = abs(totals[0]) + abs(build_gradient).sum(), jnp.sqrt((recent.mean**2 + recent.variance).sum())
-    multipliers = state.multipliers.for_expected_costs(problem.constraints, totals[1:], cost_scale, hyper.temperature, pace)
-    multipliers, penalty = multipliers.for_design(problem.constraints, problem.space, unit, usual_norm, hyper.design_rate)
-    stepped = state.design.step(parts.optimiser, (gradient + penalty) * problem.space.smooth, hyper.design_rate, problem.space.extent)
+    cost_scale, usual_norm = (
+        abs(totals[0]) + abs(build_gradient).sum(),
+        jnp.sqrt((recent.mean**2 + recent.variance).sum()),
+    )
+    multipliers = state.multipliers.for_expected_costs(
+        problem.constraints, totals[1:], cost_scale, hyper.temperature, pace
+    )
+    multipliers, penalty = multipliers.for_design(
+        problem.constraints, problem.space, unit, usual_norm, hyper.design_rate
+    )
+    stepped = state.design.step(
+        parts.optimiser, (gradient + penalty) * problem.space.smooth, hyper.design_rate, problem.space.extent
+    )
 
     fault, where = first_fault(context, raw, jnp.isfinite(gradient).all() & jnp.isfinite(build_cost))
     skipped = state.design.skip(hyper.design_rate), state.recent_gradient
     design, recent = jax.tree.map(partial(jnp.where, (fault == 0) & (weight > 0)), (stepped, recent), skipped)
     state = State(agent, design, multipliers, state.episodes, recent, state.iteration + 1, state.step_counts)
     counts, one = size_counts(flat(all_costs(raw))), jnp.ones((), jnp.float32)
-    return state, Info(jnp.ones((), int), one * weight, weight * gradient, counts, one * length, totals[0], fault, where)
+    return state, Info(
+        jnp.ones((), int), one * weight, weight * gradient, counts, one * length, totals[0], fault, where
+    )
 
 
-def train(problem: SampledProblem, parts: Parts, state: State, schedule: Schedule, key: PRNGKeyArray) -> tuple[State, Info]:
+def train(
+    problem: SampledProblem, parts: Parts, state: State, schedule: Schedule, key: PRNGKeyArray
+) -> tuple[State, Info]:
     """A schedule's iterations, up to the first batch with a fault."""
 
     def iterate(carry: tuple[State, Info]) -> tuple[State, Info]:
@@ -105,17 +124,29 @@ def train(problem: SampledProblem, parts: Parts, state: State, schedule: Schedul
         state, info = step(problem, parts, state, schedule, earlier.iterations, key)
         return state, info.after(earlier)
 
-    none, zero, zeros = np.zeros((), np.int32), np.zeros((), np.float32), np.zeros(problem.space.size, np.float32)
+    none, zero, zeros = (
+        np.zeros((), np.int32),
+        np.zeros((), np.float32),
+        np.zeros(problem.space.size, np.float32),
+    )
     first = Info(none, zero, zeros, np.zeros(state.step_counts.shape, np.int32), zero, zero, none, zeros)
     return problem.env.while_loop(
-        lambda carry: (carry[1].fault == 0) & (carry[1].iterations < schedule.iterations), iterate, (state, first)
+        lambda carry: (carry[1].fault == 0) & (carry[1].iterations < schedule.iterations),
+        iterate,
+        (state, first),
     )
 
 
 @compiled_float32
-def _prepare(problem: SampledProblem, parts: Parts, state: State, schedule: Schedule, count: Any, key: PRNGKeyArray) -> tuple:
+def _prepare(
+    problem: SampledProblem, parts: Parts, state: State, schedule: Schedule, count: Any, key: PRNGKeyArray
+) -> tuple:
     """The arrays of an iteration's context, its random numbers, and a key for its update."""
     hyper, (draw_key, key) = schedule.at(count), jax.random.split(jax.random.fold_in(key, count))
     restart = problem.objective.restart_probability(hyper.temperature, parts.gradient.per_episode)
     settings = state.design.unit, hyper, problem.constraints.cost_rates(state.multipliers.current), restart
-    return settings, parts.gradient.draw(state.episodes[1], Context(problem, parts.shape, *settings), draw_key), key
+    return (
+        settings,
+        parts.gradient.draw(state.episodes[1], Context(problem, parts.shape, *settings), draw_key),
+        key,
+    )

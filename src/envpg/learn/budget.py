@@ -20,8 +20,12 @@ VERIFICATIONS, VERIFYING_SHARE, RETRAINING_SHARE, RETRAINING_RATE, RETRAINING_SP
 
 # Every rung that ends in a ranking cools to the same point, so that leaders and new candidates compare fairly.
 _COOL = Knobs(temperature=0.007, spread=0.006, design_rate=0.001, network_rate=7e-4)
-OPENING = Annealing(Knobs(temperature=0.2, spread=0.03, design_rate=0.03, network_rate=1e-2), _COOL, warm_up=0.2)
-MOVING = Annealing(Knobs(temperature=0.035, spread=0.015, design_rate=0.02, network_rate=5e-3), _COOL, warm_up=0.1)
+OPENING = Annealing(
+    Knobs(temperature=0.2, spread=0.03, design_rate=0.03, network_rate=1e-2), _COOL, warm_up=0.2
+)
+MOVING = Annealing(
+    Knobs(temperature=0.035, spread=0.015, design_rate=0.02, network_rate=5e-3), _COOL, warm_up=0.1
+)
 POLISHING = Annealing(_COOL, Knobs(temperature=0.003, spread=0.003, design_rate=1e-4, network_rate=3e-4))
 # A discrete neighbour may need another policy than its parent's, so it stays warmer.
 NEIGHBOURING = Annealing(
@@ -59,9 +63,19 @@ class Search(NamedTuple):
         half, long = self.round_steps / 2, OPENING_AND_FINAL * self.round_steps
         opening = one_start(max(long, shape.steps), shape, self.opening)
         if self.starts > 1:
-            opening = [Round((rung(Schedule(self.opening, 1), long, self.starts, SCREENING / 2, LEADERS),), self.starts)]
+            opening = [
+                Round(
+                    (rung(Schedule(self.opening, 1), long, self.starts, SCREENING / 2, LEADERS),), self.starts
+                )
+            ]
         rungs = (
-            rung(Schedule(self.moving, 1, end=0.5), half, self.new.moves + self.new.neighbours, SCREENING, LEADERS),
+            rung(
+                Schedule(self.moving, 1, end=0.5),
+                half,
+                self.new.moves + self.new.neighbours,
+                SCREENING,
+                LEADERS,
+            ),
             rung(Schedule(self.moving, 1, begin=0.5), half, 2 * LEADERS, RANKING, LEADERS),
         )
         each, final = self.new._replace(rungs=rungs), Round((rung(self.final, long, LEADERS, SCREENING, 1),))
@@ -71,10 +85,14 @@ class Search(NamedTuple):
 
 
 def one_start(steps: int, shape: BatchShape, annealing: Annealing) -> list[Round]:
-    return single_rounds(Effort(part, alone=True) for part in Schedule(annealing, steps // shape.steps).split())
+    return single_rounds(
+        Effort(part, alone=True) for part in Schedule(annealing, steps // shape.steps).split()
+    )
 
 
-def several_starts(steps: int, shape: BatchShape, annealing: Annealing, starts: int, episode: int, least_evaluation: int) -> list[Round]:
+def several_starts(
+    steps: int, shape: BatchShape, annealing: Annealing, starts: int, episode: int, least_evaluation: int
+) -> list[Round]:
     """Whole runs of `steps` each, and a final between them.
 
     Candidates that take turns on one set of environments begin new episodes in each part, so parts are few.
@@ -97,11 +115,15 @@ def verifications(steps: int, shape: BatchShape, annealing: Annealing, least_eva
     """
     evaluation = max(int(VERIFYING_SHARE * steps), least_evaluation)
     calm = annealing.last._replace(network_rate=RETRAINING_RATE * annealing.last.network_rate)
-    retraining = Schedule(Annealing(calm, calm), max(1, int(RETRAINING_SHARE * steps) // shape.steps), end=RETRAINING_SPAN)
+    retraining = Schedule(
+        Annealing(calm, calm), max(1, int(RETRAINING_SHARE * steps) // shape.steps), end=RETRAINING_SPAN
+    )
     schedules = [retraining._replace(iterations=1, end=0.0), *[retraining] * (VERIFICATIONS - 1)]
     return [Round((Rung(Effort(each, evaluation, verifies=True, alone=True), 1),)) for each in schedules]
 
 
 def most_steps(rounds: list[Round], shape: BatchShape, leaders: int = 0) -> int:
     runs = most_runs(rounds, leaders)
-    return sum(count * (effort.schedule.iterations * shape.steps + effort.evaluation_steps) for count, effort in runs)
+    return sum(
+        count * (effort.schedule.iterations * shape.steps + effort.evaluation_steps) for count, effort in runs
+    )

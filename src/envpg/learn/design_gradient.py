@@ -50,9 +50,13 @@ class SamplerState(NamedTuple):
         """`whole` episodes ended by themselves or by the discount."""
         xp = library_of(done)
         columns = [xp.ones_like(transition.costs), transition.terminated, transition.costs]
-        running = self.running + xp.concatenate([xp.stack(columns, axis=1), transition.auxiliary_costs], axis=1)
+        running = self.running + xp.concatenate(
+            [xp.stack(columns, axis=1), transition.auxiliary_costs], axis=1
+        )
         last = xp.where(whole[:, None], running, self.last)
-        return SamplerState(xp.where(done[:, None], 0, running), last, xp.where(done, np.inf, self.first_length), self.own)
+        return SamplerState(
+            xp.where(done[:, None], 0, running), last, xp.where(done, np.inf, self.first_length), self.own
+        )
 
     def is_overdue(self, transition: Transition, draws: Draws) -> Any:
         times = transition.observations.time
@@ -66,7 +70,9 @@ class SamplerState(NamedTuple):
         length, terminated = means[:2]
         # Counting the cuts that were expected, and not those that were drawn, takes out their noise.
         endings = jnp.maximum(terminated + (1 - objective.discount) * (length - terminated), 1e-9)
-        return objective.totals(length / endings, means[2:] / endings, all_costs(batch)[:, first:].mean(axis=(0, 1)))
+        return objective.totals(
+            length / endings, means[2:] / endings, all_costs(batch)[:, first:].mean(axis=(0, 1))
+        )
 
 
 class DesignGradient(ABC):
@@ -116,14 +122,18 @@ class DesignGradient(ABC):
         is_endless = shape.exploring & (problem.objective.horizon is None)
         restarts = uniform[..., 0] < jnp.maximum(context.restart_probability, EXPLORING_RESTART * is_endless)
         explored = state.last[: shape.num_exploring, 0].max(initial=0)
-        longest = jnp.where((explored > 0) & problem.objective.must_terminate, STUCK_STEPS + STUCK_FACTOR * explored, jnp.inf)
+        longest = jnp.where(
+            (explored > 0) & problem.objective.must_terminate, STUCK_STEPS + STUCK_FACTOR * explored, jnp.inf
+        )
         assigned = Assignment(jnp.broadcast_to(unit, units.shape), units, seeds, offsets)
         return Draws(assigned, uniform[..., 1:], restarts, jnp.full(size, longest))
 
     def assign(self, state: SamplerState, times: Any, draws: Draws) -> tuple[SamplerState, Assignment]:
         return state, draws.assigned
 
-    def conclude(self, state: SamplerState, transition: Transition, draws: Draws) -> tuple[SamplerState, Any, Any]:
+    def conclude(
+        self, state: SamplerState, transition: Transition, draws: Draws
+    ) -> tuple[SamplerState, Any, Any]:
         """Episodes are cut with probability 1 - γ after each step, which equals weighting steps by γ^t."""
         whole = transition.terminated | draws.restarts
         done = whole | state.is_overdue(transition, draws)

@@ -25,16 +25,26 @@ def first_fault(context: Context, batch: Transition, is_finite: Array) -> tuple[
     """
     steps, encoder, none = flat(batch), context.problem.encoder, jnp.zeros(batch.costs.size, bool)
     values = jax.tree.leaves(steps.next_observations.value)
-    wrong = [(leaf.sizes, ~leaf.holds(x) & ~steps.terminated) for leaf, x in zip(encoder.leaves, values, strict=True)]
+    wrong = [
+        (leaf.sizes, ~leaf.holds(x) & ~steps.terminated)
+        for leaf, x in zip(encoder.leaves, values, strict=True)
+    ]
     found = jnp.stack(
         [
             ~encoder.actions.any_valid(context.encode(steps.observations)[1]),
             none if steps.allowed is None else ~steps.allowed,
             sum((where for is_category, where in wrong if is_category), none),
-            sum((where for is_category, where in wrong if not is_category), ~jnp.isfinite(all_costs(steps)).all(-1)),
+            sum(
+                (where for is_category, where in wrong if not is_category),
+                ~jnp.isfinite(all_costs(steps)).all(-1),
+            ),
             steps.terminated & (not context.problem.objective.may_terminate),
         ]
     )
     step = found.any(axis=0).argmax()
-    fault = jnp.where(found.any(), 1 + found[:, step].argmax(), ~is_finite * (1 + FAULTS.index(f"or the build cost {NOT_FINITE}")))
+    fault = jnp.where(
+        found.any(),
+        1 + found[:, step].argmax(),
+        ~is_finite * (1 + FAULTS.index(f"or the build cost {NOT_FINITE}")),
+    )
     return fault, jnp.where(found.any(), steps.assigned.units[step], context.unit)

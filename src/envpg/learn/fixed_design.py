@@ -30,7 +30,9 @@ class SampledGradient(NamedTuple):
 
 def trained(learner: Learner, unit: Floats, steps: int, seed: int) -> State:
     held = Learn().annealing_for(learner.parts)._replace(warm_up=np.inf)
-    return learner.train(learner.start(unit, seed), Schedule(held, steps // learner.parts.shape.steps), seed)[0]
+    return learner.train(learner.start(unit, seed), Schedule(held, steps // learner.parts.shape.steps), seed)[
+        0
+    ]
 
 
 def frozen(learner: Learner, std: float) -> Annealing:
@@ -42,7 +44,7 @@ def frozen(learner: Learner, std: float) -> Annealing:
 def sample_gradient(learner: Learner, state: State, std: float, steps: int, seed: int) -> SampledGradient:
     """The gradient under an agent's present policy."""
     schedule = Schedule(frozen(learner, std), max(1, steps // learner.parts.shape.steps))
-    state, sums, weights = learner.move(state, state.design.unit), [], []
+    state, sums, weights = learner.move(state, np.asarray(state.design.unit)), [], []
     # Environments that begin together show only the first steps of episodes, so the first block is dropped.
     for number, block in enumerate(schedule.split(BLOCKS + 1)):
         state, info = learner.train(state, block, seed + 1 + number)

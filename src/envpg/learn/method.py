@@ -39,7 +39,9 @@ _init_design = compiled_float32(DesignState.init)
 
 
 @contextmanager
-def learning(problem: SampledProblem, parts: Parts, region: Region, steps_so_far: int = 0) -> Iterator["Learner"]:
+def learning(
+    problem: SampledProblem, parts: Parts, region: Region, steps_so_far: int = 0
+) -> Iterator["Learner"]:
     with problem.opened(parts.shape.num_envs, steps_so_far) as opened:
         yield Learner(opened, parts, region, steps_so_far)
 
@@ -54,7 +56,10 @@ class Learner:
         self.concurrent = problem.env.copyable
         self._running: Any = None  # the episodes that those environments hold
         count = parts.shape.num_envs
-        self._blank = Episodes.blank(problem, count, parts.agent.init_memory(problem, count)), parts.gradient.init(problem, parts.shape)
+        self._blank = (
+            Episodes.blank(problem, count, parts.agent.init_memory(problem, count)),
+            parts.gradient.init(problem, parts.shape),
+        )
 
     def start(self, unit: Floats, seed: int) -> State:
         with jax.enable_x64(False):
@@ -73,7 +78,9 @@ class Learner:
         self._running = state.episodes
         self.steps += int(info.iterations) * self.parts.shape.steps
         if info.fault:
-            raise SimulatorFault(FAULTS[info.fault - 1], self.problem.space.design_at(info.fault_unit)).at_step(self.steps)
+            raise SimulatorFault(
+                FAULTS[info.fault - 1], self.problem.space.design_at(info.fault_unit)
+            ).at_step(self.steps)
         return state, info
 
     def run(self, state: State, effort: Effort, seed: int) -> Candidate:
@@ -83,7 +90,9 @@ class Learner:
         if not effort.alone:
             self._running = None
         if not effort.verifies:
-            state = state._replace(multipliers=state.multipliers._replace(reported=state.multipliers.smoothed))
+            state = state._replace(
+                multipliers=state.multipliers._replace(reported=state.multipliers.smoothed)
+            )
         if effort.schedule.end > UNSETTLED:
             state = state._replace(step_counts=state.step_counts + info.step_counts)
         unit, recent, scale = self.unit(state), state.recent_gradient, self.problem.space.scale
@@ -99,7 +108,11 @@ class Learner:
             build_cost=build_cost,
             gradient_error=np.sqrt(recent.variance / RECENT) / scale,
         )
-        return self._evaluated(candidate, effort, float(info.episode_length), seed) if effort.evaluation_steps else candidate
+        return (
+            self._evaluated(candidate, effort, float(info.episode_length), seed)
+            if effort.evaluation_steps
+            else candidate
+        )
 
     def unit(self, state: State) -> Floats:
         """The design that would be returned: the nearest that meets the constraints on it."""
@@ -117,22 +130,38 @@ class Learner:
     def _state(self, agent: Any, multipliers: Multipliers, unit: Floats) -> State:
         design = _init_design(self.parts.optimiser, self.region.nearest(unit))
         no_steps = np.zeros((1 + self.problem.constraints.expected, len(SIZES)), np.int32)
-        return State(agent, design, multipliers, self._blank, Moments.unknown(unit.shape), np.zeros((), np.int32), no_steps)
+        return State(
+            agent,
+            design,
+            multipliers,
+            self._blank,
+            Moments.unknown(unit.shape),
+            np.zeros((), np.int32),
+            no_steps,
+        )
 
     def _evaluated(self, candidate: Candidate, effort: Effort, length: float, seed: int) -> Candidate:
         constraints, (state, unit), steps = self.problem.constraints, candidate[:2], effort.evaluation_steps
         num_envs = num_envs_for(self.problem.objective, steps, length)
-        sample = play_episodes(self.problem, unit, self.player(state, unit), steps, num_envs, seed + 1, self.steps)
+        sample = play_episodes(
+            self.problem, unit, self.player(state, unit), steps, num_envs, seed + 1, self.steps
+        )
         self.steps += sample.steps
-        candidate = candidate._replace(cost=float(sample.means[0]) + candidate.build_cost, steps=candidate.steps + sample.steps)
+        candidate = candidate._replace(
+            cost=float(sample.means[0]) + candidate.build_cost, steps=candidate.steps + sample.steps
+        )
         if not self.region.holds(unit):
             return candidate._replace(penalty=np.inf)
         if not (constraints.expected and np.isfinite(sample.means).all()):
             return candidate
         violation = constraints.expected_violation(sample.means[1:])
         if not effort.verifies:
-            return candidate._replace(penalty=merit_penalty(state.multipliers.smoothed[: constraints.expected], violation))
-        noise = abs(constraints.cost_rates(np.array([scatter.standard_error for scatter in sample.scatters[1:]])))
+            return candidate._replace(
+                penalty=merit_penalty(state.multipliers.smoothed[: constraints.expected], violation)
+            )
+        noise = abs(
+            constraints.cost_rates(np.array([scatter.standard_error for scatter in sample.scatters[1:]]))
+        )
         return candidate._replace(
             state=state._replace(multipliers=state.multipliers.retargeted(violation + AIMED_MARGIN * noise)),
             feasible=bool((violation + MET_MARGIN * noise <= ALLOWED_VIOLATION).all()),

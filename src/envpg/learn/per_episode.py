@@ -37,9 +37,14 @@ class PerEpisode(DesignGradient):
     per_episode = True
 
     def init(self, problem: SampledProblem, shape: BatchShape) -> SamplerState:
-        state, blank = super().init(problem, shape), np.zeros((shape.num_envs, problem.space.size), np.float32)
+        state, blank = (
+            super().init(problem, shape),
+            np.zeros((shape.num_envs, problem.space.size), np.float32),
+        )
         first_length = state.first_length[np.arange(shape.num_envs) // 2]
-        return state._replace(first_length=first_length, own=_Pairs(blank, blank, np.zeros(shape.num_envs, bool)))
+        return state._replace(
+            first_length=first_length, own=_Pairs(blank, blank, np.zeros(shape.num_envs, bool))
+        )
 
     def draw(self, state: SamplerState, context: Context, key: PRNGKeyArray) -> Draws:
         """Each odd environment takes the random numbers of the one before it."""
@@ -52,11 +57,18 @@ class PerEpisode(DesignGradient):
     def assign(self, state: SamplerState, times: Any, draws: Draws) -> tuple[SamplerState, Assignment]:
         xp, (units, scores, returned), offered = library_of(times), state.own, draws.assigned
         begins = ((times == 0) & ~returned)[:, None]
-        units, scores = xp.where(begins, offered.units, units), xp.where(begins, offered.perturbations, scores)
+        units, scores = (
+            xp.where(begins, offered.units, units),
+            xp.where(begins, offered.perturbations, scores),
+        )
         # The episode's design is its nominal one, so a critic is told of no perturbation.
-        return state._replace(own=_Pairs(units, scores, returned)), Assignment(units, units, offered.seeds, 0 * units)
+        return state._replace(own=_Pairs(units, scores, returned)), Assignment(
+            units, units, offered.seeds, 0 * units
+        )
 
-    def conclude(self, state: SamplerState, transition: Transition, draws: Draws) -> tuple[SamplerState, Any, Any]:
+    def conclude(
+        self, state: SamplerState, transition: Transition, draws: Draws
+    ) -> tuple[SamplerState, Any, Any]:
         pairs, partner = state.own, np.arange(len(draws.restarts)) ^ 1
         whole = transition.terminated | draws.restarts
         returned = pairs.returned | whole
@@ -66,7 +78,9 @@ class PerEpisode(DesignGradient):
         state = state._replace(own=pairs._replace(returned=returned & ~over))
         return state, whole | over, _Returns(complete, state.last[:, 2:], pairs.scores)
 
-    def estimate(self, agent: Agent, state: Any, context: Context, batch: Transition, length: Any, key: PRNGKeyArray) -> Estimate:
+    def estimate(
+        self, agent: Agent, state: Any, context: Context, batch: Transition, length: Any, key: PRNGKeyArray
+    ) -> Estimate:
         complete, totals, scores = on_policy(context, batch.info)
         returns = context.lagrangian(totals[..., 0], totals[..., 1:])
         differences = jnp.where(complete[:, ::2], returns[:, ::2] - returns[:, 1::2], 0.0)

@@ -21,7 +21,9 @@ class PerStep(DesignGradient):
     score_term: bool = False  # whether to count the actor's dependence on the design
     start_term: bool = False  # whether the design affects the first state
 
-    def estimate(self, agent: Any, state: Any, context: Context, batch: Transition, length: Any, key: PRNGKeyArray) -> Estimate:
+    def estimate(
+        self, agent: Any, state: Any, context: Context, batch: Transition, length: Any, key: PRNGKeyArray
+    ) -> Estimate:
         """Equation (14): the mean of its bracket over on-policy steps, times the length of an episode."""
         perturbation, targets = self.perturbation(context), agent.td_targets(state, context, batch)
         gain = agent.gain(state, context, batch, targets)
@@ -32,7 +34,9 @@ class PerStep(DesignGradient):
             offsets = jnp.concatenate([offsets, -offsets])
             targets = jnp.concatenate([targets, agent.td_targets(state, context, opposite)])
 
-        samples = Samples(offsets, perturbation.precision, targets - gain, *agent.action_values(state, context, steps))
+        samples = Samples(
+            offsets, perturbation.precision, targets - gain, *agent.action_values(state, context, steps)
+        )
         bracket = ESTIMATORS[self.estimator](samples)
         if self.score_term:
             bracket += agent.score_term(state, context, steps.observations)

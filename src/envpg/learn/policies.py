@@ -14,11 +14,11 @@ from envpg.core.external import MASK, OBSERVATION, flat_mask
 from envpg.core.policy import Key, Policy, TablePolicy, as_action, checked_time, table_policy, uniform_draws
 from envpg.core.softness import gibbs
 from envpg.core.space import Design
-from envpg.errors import InputError
 from envpg.envs.actions import DiscreteActions, Distribution, parts
-from envpg.learn.networks import Moments, Network
-from envpg.envs.encoder import ObservationEncoder, Observation
+from envpg.envs.encoder import Observation, ObservationEncoder
 from envpg.envs.problem import SampledProblem
+from envpg.errors import InputError
+from envpg.learn.networks import Moments, Network
 
 NEGLIGIBLE_PROBABILITY = 1e-6
 
@@ -52,7 +52,9 @@ class NetworkPolicy(Policy):
             return mask
         if self.known_masks is not None:
             encoder = self.encoder.without_separate_mask()
-            if (mask := self.known_masks[encoder.checked(observation)[0] - encoder.leaves[0].starts[0]]).any():
+            if (
+                mask := self.known_masks[encoder.checked(observation)[0] - encoder.leaves[0].starts[0]]
+            ).any():
                 return mask
         raise InputError(
             f"This policy must be told which actions are valid at {observation!r}: "
@@ -86,7 +88,9 @@ def returned_policy(
 ) -> Policy:
     """Greedy, unless a bound on an expected cost binds a choice. A table, where observations and actions are few."""
     is_discrete = isinstance(problem.encoder.actions, DiscreteActions)
-    policy = NetworkPolicy(actor, inputs, problem.encoder, problem.space.from_unit(unit), constrained and is_discrete)
+    policy = NetworkPolicy(
+        actor, inputs, problem.encoder, problem.space.from_unit(unit), constrained and is_discrete
+    )
     return tabulated(policy) if problem.encoder.count and is_discrete else policy
 
 

@@ -121,13 +121,17 @@ class PPO(Agent):
         if not 0 <= (self.greedy_share or 0) <= 0.5:
             raise InputError(f"greedy_share must lie between 0 and 0.5, got {self.greedy_share}")
 
-    def batch_shape(self, problem: SampledProblem, steps: int, per_episode: bool, antithetic: bool) -> BatchShape:
+    def batch_shape(
+        self, problem: SampledProblem, steps: int, per_episode: bool, antithetic: bool
+    ) -> BatchShape:
         usual = super().batch_shape(problem, steps, per_episode, antithetic)
         num_envs, share = self.lanes or usual.num_envs, self.greedy_share
         if share is None:
             is_needed = problem.space.smooth.any() or problem.constraints.expected > 0
             may_circle = isinstance(problem.encoder.actions, DiscreteActions)  # for ever, if it is greedy
-            share = (is_needed and not may_circle) * (GREEDY_SHARE_PER_EPISODE if per_episode else GREEDY_SHARE)
+            share = (is_needed and not may_circle) * (
+                GREEDY_SHARE_PER_EPISODE if per_episode else GREEDY_SHARE
+            )
         greedy = 2 * round(share * num_envs / 2)
         length = self.length or max(1, usual.num_envs * usual.length // num_envs)
         # Without antithetic steps the perturbation is wide, and would disturb what the policy learns.
@@ -137,7 +141,9 @@ class PPO(Agent):
         network = Network.random(problem, self.width, outputs_per_row(problem), rng)
         actor = _Actor(network, np.full(parts(problem.encoder.actions), np.log(FIRST_STD), np.float32))
         critic, one = Network.random(problem, self.width, 1, rng), np.ones((), np.float32)
-        return _State(TrainState.init(actor), TrainState.init(critic), Normaliser.init(problem), one, one, network)
+        return _State(
+            TrainState.init(actor), TrainState.init(critic), Normaliser.init(problem), one, one, network
+        )
 
     @property
     def actor_width(self) -> int:
@@ -145,9 +151,19 @@ class PPO(Agent):
 
     def with_network(self, state: _State, network: Network, inputs: Moments) -> _State:
         actor = TrainState.init(state.actor.parameters._replace(network=network))
-        return state._replace(actor=actor, average=network, normaliser=state.normaliser._replace(inputs=inputs))
+        return state._replace(
+            actor=actor, average=network, normaliser=state.normaliser._replace(inputs=inputs)
+        )
 
-    def act(self, state: _State, context: Context, memory: Any, observations: Observation, assigned: Assignment, draws: Array) -> Decision:
+    def act(
+        self,
+        state: _State,
+        context: Context,
+        memory: Any,
+        observations: Observation,
+        assigned: Assignment,
+        draws: Array,
+    ) -> Decision:
         actions = context.problem.encoder.actions
         distribution = state.actor.parameters(*_inputs(state.normaliser, context, observations))
         raw = actions.sample(distribution, draws)
@@ -190,11 +206,15 @@ class PPO(Agent):
             return ((_standard_values(critic, inputs[rows]) - returns[rows]) ** 2).mean()
 
         minibatches = self._minibatches(key, len(raw))
-        critic = critic.rescaled(factor, shift).fit(critic_loss, minibatches, CRITIC_RATE * hyper.network_rate)
+        critic = critic.rescaled(factor, shift).fit(
+            critic_loss, minibatches, CRITIC_RATE * hyper.network_rate
+        )
         actor = actor.fit(actor_loss, minibatches, rate_factor * ACTOR_RATE * hyper.network_rate)
 
         kl = ((actions.log_prob(actor.parameters(inputs, valid), raw) - old_log_probs) ** 2).mean() / 2
-        rate_factor *= ((trust * TARGET_KL * hyper.network_rate / (kl + 1e-20)) ** RATE_ADAPTATION).clip(*RATE_CHANGES)
+        rate_factor *= ((trust * TARGET_KL * hyper.network_rate / (kl + 1e-20)) ** RATE_ADAPTATION).clip(
+            *RATE_CHANGES
+        )
         actor = actor._replace(parameters=actor.parameters.annealed(hyper.temperature))
         average = optax.incremental_update(actor.parameters.network, average, AVERAGING)
         return _State(actor, critic, normaliser, rate_factor.clip(*RATE_FACTORS), trust, average)
@@ -202,10 +222,14 @@ class PPO(Agent):
     def policy(self, state: _State, problem: SampledProblem, unit: np.ndarray, constrained: bool) -> Policy:
         return returned_policy(problem, state.average, state.normaliser.inputs, unit, constrained)
 
-    def _returns_and_advantages(self, state: _State, context: Context, batch: Transition) -> tuple[Array, Array]:
+    def _returns_and_advantages(
+        self, state: _State, context: Context, batch: Transition
+    ) -> tuple[Array, Array]:
         objective, values = context.problem.objective, self.values(state, context, flat(batch.observations))
         errors = self.td_targets(state, context, batch) - values.reshape(batch.costs.shape)
-        found = advantages(errors - objective.gain(errors), batch.done, GAE_LAMBDA * objective.discount).ravel()
+        found = advantages(
+            errors - objective.gain(errors), batch.done, GAE_LAMBDA * objective.discount
+        ).ravel()
         return values + found, found
 
     def _minibatches(self, key: PRNGKeyArray, rows: int) -> Array:

@@ -1,6 +1,5 @@
 """Settings of the `learn` and `paper` methods, and what their defaults come to on a problem."""
 
-import math
 import warnings
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
@@ -125,8 +124,15 @@ class Learn:
     def parts(self, setup: Setup, steps: int) -> Parts:
         agent = self._agent(setup)
         gradient = self.gradient or self._gradient(setup, agent)
-        if setup.safe_perturb == "episode" and self.gradient and not gradient.per_episode and not self.perturb:
-            raise InputError('This simulator is not safe to perturb per step: to do so anyway, set perturb="step"')
+        if (
+            setup.safe_perturb == "episode"
+            and self.gradient
+            and not gradient.per_episode
+            and not self.perturb
+        ):
+            raise InputError(
+                'This simulator is not safe to perturb per step: to do so anyway, set perturb="step"'
+            )
         shape = agent.batch_shape(setup.sampled, steps, gradient.per_episode, gradient.antithetic)
         if shape.steps > steps or (gradient.per_episode and shape.num_envs % 2):
             raise InputError(f"A batch must fit the budget, and have an even number of lanes, got {shape}")
@@ -136,64 +142,98 @@ class Learn:
         """The schedule of a run from one start. It is `warm` if that has a trained policy."""
         if self.annealing:
             return self.annealing
-        first, last = FIRST, LAST._replace(network_rate=ACTOR_CRITIC_LAST_RATE) if isinstance(parts.agent, ActorCritic) else LAST
+        first, last = (
+            FIRST,
+            LAST._replace(network_rate=ACTOR_CRITIC_LAST_RATE)
+            if isinstance(parts.agent, ActorCritic)
+            else LAST,
+        )
         if not (parts.gradient.per_episode or parts.shape.antithetic):
-            first, last = first._replace(spread=UNPAIRED_SPREADS[0]), last._replace(spread=UNPAIRED_SPREADS[1])
+            first, last = (
+                first._replace(spread=UNPAIRED_SPREADS[0]),
+                last._replace(spread=UNPAIRED_SPREADS[1]),
+            )
         if warm:
             first = Knobs(*(a * (b / a) ** WARM_START for a, b in zip(first, last, strict=True)))
         is_trained = warm or isinstance(parts.agent, ControllerAgent)
         return Annealing(first, last, WARM_UP, 0.0 if is_trained or parts.shape.antithetic else PHASE_IN)
 
-    def plan(self, problem: Problem, setup: Setup, steps: int, warm: bool = False) -> tuple[Parts, list[Round]]:
+    def plan(
+        self, problem: Problem, setup: Setup, steps: int, warm: bool = False
+    ) -> tuple[Parts, list[Round]]:
         """How to spend the steps: on a search, with batches small enough to allow one, or on whole runs."""
         episode, parts, ending = problem.objective.known_length, self.parts(setup, steps), list[Round]()
         if problem.expected_constraints:
-            ending = budget.verifications(steps, parts.shape, self.annealing_for(parts), RUN_EPISODES * episode)
+            ending = budget.verifications(
+                steps, parts.shape, self.annealing_for(parts), RUN_EPISODES * episode
+            )
             if (kept := budget.most_steps(ending, parts.shape, leaders=1)) > steps / 2:
-                raise InputError("steps are too few to test a bound on an expected cost: raise them at least fourfold")
+                raise InputError(
+                    "steps are too few to test a bound on an expected cost: raise them at least fourfold"
+                )
             steps -= kept
         if self.starts > 1:
             if self.searches(problem):
                 raise InputError("This problem is searched, which chooses its own starts: leave starts out")
             parts = self.parts(setup, steps // self.starts)
             lengths = episode or UNKNOWN_LENGTH, RUN_EPISODES * episode
-            rounds = budget.several_starts(steps // self.starts, parts.shape, self.annealing_for(parts, warm), self.starts, *lengths)
+            rounds = budget.several_starts(
+                steps // self.starts, parts.shape, self.annealing_for(parts, warm), self.starts, *lengths
+            )
             return parts, rounds + ending
         if self.searches(problem):
             smaller, rounds = self._search(problem, setup, steps, episode, warm)
             if rounds:  # Its batches are no larger, so the ending still fits.
                 return smaller, rounds + ending
-            warnings.warn(f"{steps:,} steps allow no global search, only one start: raise steps", stacklevel=6)
+            warnings.warn(
+                f"{steps:,} steps allow no global search, only one start: raise steps", stacklevel=6
+            )
         return parts, budget.one_start(steps, parts.shape, self.annealing_for(parts, warm)) + ending
 
     def _agent(self, setup: Setup) -> Agent:
         sampled, objective = setup.sampled, setup.sampled.objective
         if setup.controller:
             if self.algorithm or self.perturb == "step":
-                raise InputError("With a controller, or no decisions, whole episodes judge the design and no policy is learned: leave out algorithm and perturb")
+                raise InputError(
+                    "With a controller, or no decisions, whole episodes judge the design and no policy is learned: leave out algorithm and perturb"
+                )
             return setup.controller
-        one_choice = isinstance(sampled.encoder.actions, DiscreteActions) and sampled.encoder.actions.shape == ()
+        one_choice = (
+            isinstance(sampled.encoder.actions, DiscreteActions) and sampled.encoder.actions.shape == ()
+        )
         if isinstance(self.algorithm, ActorCritic) and not one_choice:
             raise InputError('Algorithm 1 needs Discrete actions: use method="learn", which picks PPO')
         # Without a discount or a horizon, a simulator in JAX is most often a short routing task.
         is_routing = objective.must_terminate and sampled.env.copyable
         # Algorithm 1's actor moves straight to the best action, so it cannot randomise as a constraint may need.
-        suits = one_choice and (is_routing or objective.effective_horizon <= SHORT) and not sampled.constraints.expected
+        suits = (
+            one_choice
+            and (is_routing or objective.effective_horizon <= SHORT)
+            and not sampled.constraints.expected
+        )
         return self.algorithm or (ActorCritic() if suits else PPO())
 
     def _gradient(self, setup: Setup, agent: Agent) -> DesignGradient:
         env, space, objective = setup.sampled.env, setup.sampled.space, setup.sampled.objective
         if (self.estimator == "slope" or self.score_term) and not isinstance(agent, ActorCritic):
-            raise InputError(f"{type(agent).__name__} does not see the design: the slope and the score term need ActorCritic")
+            raise InputError(
+                f"{type(agent).__name__} does not see the design: the slope and the score term need ActorCritic"
+            )
         if (self.perturb or (setup.safe_perturb if agent.has_critic else "episode")) == "episode":
             if self.estimator != "residual" or self.score_term:
-                raise InputError("This simulator is perturbed per episode, so no per-step estimator applies: use the default")
+                raise InputError(
+                    "This simulator is perturbed per episode, so no per-step estimator applies: use the default"
+                )
             return PerEpisode()
         # With nothing to design, no step is spent on a gradient.
         antithetic = self.mirrored and env.copyable and bool(space.smooth.any())
-        return PerStep(self.estimator, antithetic, self.score_term, env.start_varies and objective.start_weight > 0)
+        return PerStep(
+            self.estimator, antithetic, self.score_term, env.start_varies and objective.start_weight > 0
+        )
 
-    def _search(self, problem: Problem, setup: Setup, steps: int, episode: int, warm: bool) -> tuple[Parts, list[Round]]:
+    def _search(
+        self, problem: Problem, setup: Setup, steps: int, episode: int, warm: bool
+    ) -> tuple[Parts, list[Round]]:
         neighbours = NEIGHBOURS_AMONG_MOVES * (combinations(problem.space) > 1)
         for share in RUN_SHARES:
             parts = self.parts(setup, max(steps // share, MIN_STEPS))
@@ -202,10 +242,19 @@ class Learn:
                 round_steps = int(steps / (NEIGHBOUR_ROUNDS + 2 * budget.OPENING_AND_FINAL + 0.5))
                 annealing = self.annealing_for(parts, warm)
                 final = Schedule(self.annealing_for(parts), 1, NEIGHBOURS_FINAL)
-                search = budget.Search(Round((), neighbours=NEIGHBOURS), round_steps, 1, annealing, budget.NEIGHBOURING, final)
+                search = budget.Search(
+                    Round((), neighbours=NEIGHBOURS), round_steps, 1, annealing, budget.NEIGHBOURING, final
+                )
                 return parts, search.rounds(steps, parts.shape, NEIGHBOUR_EPISODES * episode)
             new = Round((), 0, MOVES - neighbours, neighbours, RELOCATION_PROBABILITY)
-            search = budget.Search(new, ROUND_BATCHES * parts.shape.steps, STARTS, budget.OPENING, budget.MOVING, Schedule(budget.POLISHING, 1))
+            search = budget.Search(
+                new,
+                ROUND_BATCHES * parts.shape.steps,
+                STARTS,
+                budget.OPENING,
+                budget.MOVING,
+                Schedule(budget.POLISHING, 1),
+            )
             if len(rounds := search.rounds(steps, parts.shape, MOVE_EPISODES * episode)) >= ENOUGH_ROUNDS:
                 break
         return parts, rounds

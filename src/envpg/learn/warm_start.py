@@ -32,7 +32,9 @@ def own_network(policy: Any, problem: SampledProblem, width: int) -> tuple[Netwo
     if not (isinstance(policy, NetworkPolicy) and policy.encoder.leaves == problem.encoder.leaves):
         return None
     like = Network.random(problem, width, outputs_per_row(problem), np.random.default_rng(0))
-    fits = policy.encoder.fits(problem.encoder) and jax.tree.map(np.shape, like) == jax.tree.map(np.shape, policy.actor)
+    fits = policy.encoder.fits(problem.encoder) and jax.tree.map(np.shape, like) == jax.tree.map(
+        np.shape, policy.actor
+    )
     return (policy.actor, policy.inputs) if fits else None
 
 
@@ -43,14 +45,22 @@ def cloned(
     _, num_envs, _ = WIDTHS
     with problem.opened(num_envs) as opened:
         units = np.tile(unit, (num_envs, 1))
-        chunks = [chunk for chunk, _ in play(opened, player, units, np.arange(num_envs), steps // num_envs, seed, _shown)]
+        chunks = [
+            chunk
+            for chunk, _ in play(opened, player, units, np.arange(num_envs), steps // num_envs, seed, _shown)
+        ]
     used = sum(problem.env.steps_taken(chunk.active) for chunk in chunks)
-    usable = [rows_of(chunk.kept, chunk.active & chunk.allowed & np.isfinite(chunk.costs).all(-1)) for chunk in chunks]
+    usable = [
+        rows_of(chunk.kept, chunk.active & chunk.allowed & np.isfinite(chunk.costs).all(-1))
+        for chunk in chunks
+    ]
     observations, actions = jax.tree.map(lambda *rows: np.concatenate(rows), *usable)
     if not len(actions):
         return None, used
     network = Network.random(problem, width, outputs_per_row(problem), np.random.default_rng(seed))
-    examples = rows_of((observations, actions), np.arange(steps) % len(actions))  # One shape is compiled once.
+    examples = rows_of(
+        (observations, actions), np.arange(steps) % len(actions)
+    )  # One shape is compiled once.
     return _fitted(problem, network, unit, *examples, new_key(seed)), used
 
 
@@ -59,7 +69,9 @@ def _shown(step: Transition) -> tuple:
 
 
 @compiled_float32
-def _fitted(problem: SampledProblem, network: Network, unit: Any, observations: Any, actions: Any, key: Any) -> tuple:
+def _fitted(
+    problem: SampledProblem, network: Network, unit: Any, observations: Any, actions: Any, key: Any
+) -> tuple:
     space, (features, valid) = problem.encoder.actions, problem.encode(observations, unit)
     moments = Moments.unknown(features.shape[-1:]).including(flat(features).astype(float))
     inputs, raw = moments.standardise(features), space.encode(actions)
@@ -71,5 +83,7 @@ def _fitted(problem: SampledProblem, network: Network, unit: Any, observations: 
     def stage(state: TrainState, given: tuple) -> tuple[TrainState, None]:
         return state.fit(loss, random_minibatches(given[0], len(raw), UPDATES, BATCH), given[1]), None
 
-    state, _ = jax.lax.scan(stage, TrainState.init(network), (jax.random.split(key, len(RATES)), jnp.array(RATES)))
+    state, _ = jax.lax.scan(
+        stage, TrainState.init(network), (jax.random.split(key, len(RATES)), jnp.array(RATES))
+    )
     return state.parameters, moments._replace(batches=jnp.float32(MEMORY))

@@ -9,17 +9,17 @@ import numpy as np
 from jaxtyping import Array
 
 from envpg.core.controller import NO_DECISIONS, Controller
-from envpg.envs.controller_policy import ControllerPolicy
 from envpg.core.external import MASK
-from envpg.core.policy import Key, Policy, RandomTablePolicy, TablePolicy
+from envpg.core.policy import Policy, RandomTablePolicy, TablePolicy
 from envpg.core.problem import Problem
 from envpg.core.space import Design
-from envpg.errors import InputError
-from envpg.envs.actions import Actions, DiscreteActions, BoxActions
-from envpg.learn.networks import Moments, Network
-from envpg.learn.policies import NetworkPolicy
+from envpg.envs.actions import Actions, BoxActions, DiscreteActions
+from envpg.envs.controller_policy import ControllerPolicy
 from envpg.envs.encoder import Leaf, ObservationEncoder
 from envpg.envs.problem import SampledProblem
+from envpg.errors import InputError
+from envpg.learn.networks import Moments, Network
+from envpg.learn.policies import NetworkPolicy
 
 
 class WaitingPolicy(Policy):
@@ -65,7 +65,9 @@ def to_arrays(policy: Policy) -> dict[str, Any]:
     return {"form": np.array(json.dumps(form)), **layers, **inputs, **masks}
 
 
-def from_arrays(arrays: Mapping[str, Any], design: Design, problem: Problem | None, controller: Controller | None) -> Policy:
+def from_arrays(
+    arrays: Mapping[str, Any], design: Design, problem: Problem | None, controller: Controller | None
+) -> Policy:
     if "controller" in arrays:
         form = json.loads(str(arrays["controller"]), object_hook=_with_tuples)
         if controller and set(controller.parameters) != set(form["parameters"]):

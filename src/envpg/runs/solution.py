@@ -137,7 +137,9 @@ def write_solution(solution: Solution, folder: Path, **details: Any) -> dict[str
     return write_result(_result(solution) | details, folder)
 
 
-def load(folder: str | Path, problem: Problem | None = None, *, controller: Controller | None = None) -> Solution:
+def load(
+    folder: str | Path, problem: Problem | None = None, *, controller: Controller | None = None
+) -> Solution:
     """Open a run folder, executing nothing from it.
 
     Args:
@@ -156,8 +158,13 @@ def load(folder: str | Path, problem: Problem | None = None, *, controller: Cont
         1
     """
     solution = opened(Path(folder), problem, controller)
-    lacks_parameters = controller is None and getattr(solution.policy, "parameters", ())
-    if problem and solution.fingerprint and not lacks_parameters and solution.fingerprint.statement != statement_of(problem.with_controller(controller)):
+    lacks_parameters = controller is None and bool(getattr(solution.policy, "parameters", ()))
+    if (
+        problem
+        and solution.fingerprint
+        and not lacks_parameters
+        and solution.fingerprint.statement != statement_of(problem.with_controller(controller))
+    ):
         what = "was solved with other parameters, constraints or another objective than this problem has"
         warnings.warn(f"{folder} {what}: its design and cost are not this problem's", stacklevel=2)
     return solution

@@ -45,7 +45,9 @@ class Multipliers(NamedTuple):
         zeros = np.zeros(constraints.size, np.float32)
         expected, design = np.split(zeros, [constraints.expected])
         targets = expected + np.float32(FIRST_TARGET)
-        return Multipliers(np.zeros((), np.float32), expected, expected, expected, targets, design, design, zeros)
+        return Multipliers(
+            np.zeros((), np.float32), expected, expected, expected, targets, design, design, zeros
+        )
 
     @property
     def current(self) -> Array:
@@ -62,7 +64,12 @@ class Multipliers(NamedTuple):
         return jnp.clip(self.violation - self.targets, -LARGEST_VIOLATION, LARGEST_VIOLATION)
 
     def for_expected_costs(
-        self, constraints: Constraints, totals: Array, cost_scale: Array, temperature: Array, share_of_run: Array
+        self,
+        constraints: Constraints,
+        totals: Array,
+        cost_scale: Array,
+        temperature: Array,
+        share_of_run: Array,
     ) -> "Multipliers":
         """After a batch with these totals of the auxiliary costs."""
         known, violation = self.cost_scale > 0, constraints.expected_violation(totals)
@@ -89,8 +96,12 @@ class Multipliers(NamedTuple):
         norms = jnp.linalg.norm(jacobian, axis=1)
         per_distance = jnp.where(norms > 0, 1 / norms, 0.0)
         distances = constraints.design_violation(space, numbers) * per_distance
-        pushes = (distances / jnp.maximum(PENALTY_STEPS * rate, LEAST_DISTANCE)).clip(-LARGEST_PUSH, LARGEST_PUSH)
-        normalised = Lagrangian.begin(0)._replace(multipliers=self.normalised, stiffness=1.0).estimates(pushes)
+        pushes = (distances / jnp.maximum(PENALTY_STEPS * rate, LEAST_DISTANCE)).clip(
+            -LARGEST_PUSH, LARGEST_PUSH
+        )
+        normalised = (
+            Lagrangian.begin(0)._replace(multipliers=self.normalised, stiffness=1.0).estimates(pushes)
+        )
         estimates = jnp.where(usual_norm > 0, usual_norm, 1.0) * normalised * per_distance
         moved = self._replace(
             normalised=self.normalised + DESIGN_RATE * (rate > 0) * (normalised - self.normalised),
@@ -100,4 +111,6 @@ class Multipliers(NamedTuple):
 
     def retargeted(self, miss: np.ndarray) -> "Multipliers":
         """After an evaluation whose violations were this much higher than wanted."""
-        return self._replace(targets=(self.targets - TARGET_RATE * miss.clip(*MISSES)).clip(*TARGETS).astype(np.float32))
+        return self._replace(
+            targets=(self.targets - TARGET_RATE * miss.clip(*MISSES)).clip(*TARGETS).astype(np.float32)
+        )

@@ -18,7 +18,9 @@ _ADAM = optax.scale_by_adam(b1=MOMENTUM_DECAY, b2=SQUARES_DECAY, eps=1e-30)
 def _clipped_adam(gradient: Array, state: Any, _: Any = None) -> tuple[Array, Any]:
     norm = jnp.linalg.norm(gradient)
     usual = jnp.sqrt(state.nu.sum() / (1 - SQUARES_DECAY ** jnp.maximum(state.count, 1)))
-    return _ADAM.update(gradient * jnp.where((usual > 0) & (norm > CLIP * usual), CLIP * usual / norm, 1.0), state)
+    return _ADAM.update(
+        gradient * jnp.where((usual > 0) & (norm > CLIP * usual), CLIP * usual / norm, 1.0), state
+    )
 
 
 CLIPPED_ADAM = optax.GradientTransformation(_ADAM.init, _clipped_adam)
@@ -37,7 +39,9 @@ class DesignState(NamedTuple):
         zero = jnp.zeros((), unit.dtype)
         return DesignState(unit, optimiser.init(unit), zero, zero)
 
-    def step(self, optimiser: optax.GradientTransformation, gradient: Array, rate: Array, extent: Array) -> "DesignState":
+    def step(
+        self, optimiser: optax.GradientTransformation, gradient: Array, rate: Array, extent: Array
+    ) -> "DesignState":
         direction, state = optimiser.update(gradient, self.optimiser_state, self.unit)
         rate = jnp.minimum(rate + self.deferred_rate, jnp.maximum(rate, LONGEST_STEP))
         unit = (self.unit - rate * direction).clip(0, extent)

@@ -62,7 +62,9 @@ class Region:
         if self.holds(unit) or not self.space.smooth.any():
             return unit
         # A bound on discrete values has no room for a margin, and nor have two bounds that make an equality.
-        tries = (self._projected(unit, margins) for margins in (INSIDE * self._jacobian(unit).any(axis=1), 0.0))
+        tries = (
+            self._projected(unit, margins) for margins in (INSIDE * self._jacobian(unit).any(axis=1), 0.0)
+        )
         return next(filter(self.holds, tries), unit)
 
     def _projected(self, unit: Floats, margins: Any) -> Floats:
