@@ -2,8 +2,8 @@
 
     python benchmarks/score_function.py [--tune]
 
-The baseline draws one design for each episode, in mirrored pairs with equal random numbers, so each
-episode is its twin's baseline. Its policy is conditioned on the episode's design, and trained by our
+The baseline draws one design for each episode, in antithetic pairs with equal random numbers, so each
+episode is its partner's baseline. Its policy is conditioned on the episode's design, and trained by our
 own actor and critic. Both are scored by the exact cost of their own greedy policy.
 """
 
@@ -64,9 +64,9 @@ class ScoreFunction(envpg.Learn):
         def is_knobs(part):
             return isinstance(part, envpg.Knobs)
 
-        recipe, heats = super().plan(*arguments)
-        return recipe, jax.tree.map(
-            lambda part: scaled(part) if is_knobs(part) else part, heats, is_leaf=is_knobs
+        parts, rounds = super().plan(*arguments)
+        return parts, jax.tree.map(
+            lambda part: scaled(part) if is_knobs(part) else part, rounds, is_leaf=is_knobs
         )
 
 

@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager
 from dataclasses import replace
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -98,12 +99,14 @@ jax.numpy.cos(np.ones(3))
 
 
 @pytest.mark.parametrize(("method", "tolerance"), [("exact", 1e-6), ("learn", 0.03)])
-def test_a_problem_with_other_numbers_compiles_nothing_and_has_its_own_answer(method, tolerance):
-    first = envpg.solve(leaving(4, envpg.UntilTerminal()), method, steps=1_000_000)
+def test_a_problem_with_other_arrays_compiles_nothing_and_has_its_own_answer(method, tolerance):
+    def priced(price):  # It costs 1 / z + price z.
+        build_cost = eqx.Partial(lambda price, design: price * design["z"], np.array(price))
+        return replace(leaving(0, envpg.UntilTerminal()), build_cost=build_cost)
+
+    first = envpg.solve(priced(4.0), method, steps=1_000_000)
     with compiled_names() as names:
-        second, third = (
-            envpg.solve(leaving(price, envpg.UntilTerminal()), method, steps=1_000_000) for price in (4, 25)
-        )
+        second, third = (envpg.solve(priced(price), method, steps=1_000_000) for price in (4.0, 25.0))
     assert (names, second.design) == ([], first.design)
     assert third.design["z"] == pytest.approx(0.2, abs=tolerance)
 

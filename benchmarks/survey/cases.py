@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from alternating import restarts
@@ -30,6 +31,7 @@ from survey.subjects import (
 QUALITY = np.array([0.3, 0.5, 0.7])
 DESIGN = {"quality": QUALITY}
 ACCURACY = 1e-8
+THERMOSTAT = envpg.Controller(lambda cold, design: design["gain"] * cold, {"gain": envpg.Real(0, 2)})
 
 
 class Case(NamedTuple):
@@ -87,14 +89,20 @@ case("model: solve, integer", 500, "states")(lambda size: solving(Machine(size).
 case("model: learn", 100, "states")(lambda size: solving(Machine(size).problem(), "learn", steps=100_000))
 
 
-@case("model: sweep of prices", 2, "problems")
-def _(size):
-    problem, rng = Machine(50).problem(), np.random.default_rng(0)
+def sweeping(held):
+    def build(size):
+        problem, rng = Machine(50).problem(), np.random.default_rng(0)
 
-    def priced(rate):
-        return replace(problem, build_cost=lambda design: rate * price(design))
+        def priced(rate):
+            return replace(problem, build_cost=eqx.Partial(lambda rate, design: rate * price(design), held(rate)))
 
-    return lambda: envpg.sweep(map(priced, rng.uniform(0.5, 2, size).tolist()))
+        return lambda: envpg.sweep(map(priced, rng.uniform(0.5, 2, size)))
+
+    return build
+
+
+case("model: sweep, prices in arrays", 2, "problems")(sweeping(np.array))
+case("model: sweep, plain prices", 2, "problems")(sweeping(float))
 
 
 @case("model: local design", 2_000, "states", "QuantEcon, L-BFGS-B")
@@ -175,6 +183,9 @@ def _(size):
 
 
 for name, in_jax in (("jax", True), ("gymnasium", False)):
+    case(f"{name}: controller", 20_000, "steps")(
+        lambda size, in_jax=in_jax: solving(house(in_jax=in_jax), steps=size, controller=THERMOSTAT)
+    )
     case(f"{name}: evaluate", 20_000, "steps")(
         lambda size, in_jax=in_jax: partial(
             envpg.evaluate, house(in_jax=in_jax), DESIGN, lambda cold: cold.clip(0, 1), steps=size

@@ -134,7 +134,8 @@ def test_the_saved_keys_do_not_follow_renames_in_the_code(relay, tmp_path, optio
     assert (
         " ".join(result["site"])
         == (
-            "users equal_weights axes bases fixed no_fly relays reliability sharpness hop_cost direct exponent "
+            "users equal_weights axes bases fixed no_fly relays reliability sharpness hop_cost direct "
+            "exponent "
             f"backhaul_weight access_range backhaul_range min_separation partial air_to_ground {air}"
         ).strip()
     )

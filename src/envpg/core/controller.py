@@ -23,7 +23,7 @@ class Controller:
         rule: `rule(observation, design)` returns the action. It is any Python for a `GymSimulator`, and
             JAX for a `Simulator` or a model. It gets the step's number if it has an argument `time`,
             and a mask that comes beside the observation if it has one named `mask`.
-        parameters: The rule's own parameters by name. They join the design, and are optimised with it.
+        parameters: The rule's own parameters by name, of any kind. They are optimised with the design.
         memory: What the rule remembers when an episode begins, such as a PID's integral. With it,
             `rule(observation, design, memory)` returns the action and the next memory.
 
@@ -69,7 +69,7 @@ class Controller:
         return Controller(rule)
 
     def copier(self, share_generators: bool = True) -> Callable[[], "Controller"]:
-        """A maker of this controller as it is before an episode, with any state that its rule keeps in Python."""
+        """A maker of this controller as it is before an episode, with its rule's Python state."""
         try:
             new_rule = copier(self.rule, share_generators)
         except (TypeError, ValueError, pickle.PicklingError) as error:

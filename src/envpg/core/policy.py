@@ -33,7 +33,7 @@ class Policy(eqx.Module):
         return as_action(self.act(observation, time))
 
     def episode(self, key: Key | None = None) -> Callable[..., Any]:
-        """A function from an observation to an action, for one episode. It counts the time and keeps any memory.
+        """A function from observation to action for one episode, which counts time and keeps memory.
 
         Args:
             key: A NumPy `Generator` or a JAX key for a randomised policy. By default it is unseeded.

@@ -47,7 +47,8 @@ def check(problem: Problem, *, steps: int = 300_000, seed: int = 0) -> Check:
         >>> def misspelt(env, design):
         ...     env.unwrapped.length = design["l"]
         >>> pendulum = envpg.GymSimulator(lambda: gym.make("Pendulum-v1"), misspelt)
-        >>> envpg.check(envpg.Problem({"l": envpg.Real(0.5, 1.5)}, pendulum, envpg.FiniteHorizon(200)), steps=0).ok
+        >>> problem = envpg.Problem({"l": envpg.Real(0.5, 1.5)}, pendulum, envpg.FiniteHorizon(200))
+        >>> envpg.check(problem, steps=0).ok
         False
     """
     if steps:
@@ -67,7 +68,7 @@ def check(problem: Problem, *, steps: int = 300_000, seed: int = 0) -> Check:
         found = found.including(*gradient_faults(problem, setup.sampled, region))
         if problem.build_cost is None:
             fix = "If the best design then sits on a bound, give the Problem a build_cost"
-            found = found.including(Finding("note", "Nothing but the simulator multipliers the design", fix))
+            found = found.including(Finding("note", "Nothing but the simulator prices the design", fix))
         if steps and found.ok and found.perturb == "step" and problem.space.smooth.any():
             unit = problem.space.to_unit(problem.example)
             by_step, by_episode, used = _both_gradients(

@@ -19,9 +19,10 @@ from envpg.search.region import Region
 
 
 class CoDesign:
-    """One learner from one start, with `init` and `step`. `solve` adds the search, checkpoints and the final cost.
+    """One learner from one start, with `init` and `step`.
 
-    A discrete parameter stays at its start. Use it in a `with` block, which closes any environments.
+    `solve` adds the search, checkpoints and the final cost: here a discrete parameter stays at its start.
+    Use it in a `with` block, which closes any environments.
 
     Args:
         problem: The problem. A model is only sampled.

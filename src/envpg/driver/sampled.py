@@ -31,7 +31,8 @@ from envpg.search.region import Region
 
 # Without a discount or a horizon nothing says how long an episode is, so room is left for long ones.
 ASSUMED_LENGTH = 500
-# The final cost gets a share of the budget up to ample steps, and then a further share. Long episodes get more.
+# The final cost gets a share of the budget up to ample steps, and then a further share. Long episodes get
+# more.
 FINAL_SHARE, AMPLE_STEPS, FURTHER_SHARE, LARGEST_SHARE = 0.1, 200_000, 0.01, 0.2
 BRIEF_SHARE, BRIEF_STEPS = 0.05, 2_000  # of those, for a run that was asked to stop
 

@@ -165,7 +165,8 @@ def carry_on(
         raise InputError(f"{run / CHECKPOINTS / JOB} is damaged: {error!r}") from None
     if bool(job.get("controller")) != bool(problem.controller):
         raise InputError(
-            f"{run} was begun {'with a controller: give it again' if job.get('controller') else 'without a controller'}"
+            f"{run} was begun "
+            + ("with a controller: give it again" if job.get("controller") else "without a controller")
         )
     if (path := run / CHECKPOINTS / "start.npz").exists():
         start = Start.read(path)
@@ -224,7 +225,7 @@ def sweep(
     Example:
         >>> def aiming_at(best):
         ...     def tables(design):
-        ...         return envpg.Tables(np.zeros((1, 1), int), np.ones((1, 1)), (design["z"][None] - best) ** 2)
+        ...         return envpg.Tables(np.array([[0]]), np.array([[1]]), (design["z"][None] - best) ** 2)
         ...     return envpg.Problem({"z": envpg.Real(0, 5)}, envpg.TabularModel(tables), envpg.AverageCost())
         >>> [round(each.design["z"], 4) for each in envpg.sweep([aiming_at(2), aiming_at(3)])]
         [2.0, 3.0]

@@ -70,7 +70,7 @@ def _outcomes(
     seed: int,
     with_states: bool,
 ) -> tuple[Floats, int]:
-    """[stream, design, number]: the costs, episodes and perhaps last state of so many steps; and the steps."""
+    """[stream, design, number]: the costs, episodes and perhaps last state; and the steps taken."""
     streams, rows = np.divmod(np.arange(max(1, num_envs // len(units)) * len(units)), len(units))
     found, used = [], 0
     for begin in range(0, len(rows), num_envs):

@@ -71,7 +71,7 @@ class JaxPlayer(NamedTuple):
                 raise InputError(f"{name} must return an action of shape {blank.shape}, got {action.shape}")
             if before.keys() - plain_values(variables(controller.rule)).keys():  # A number became a tracer.
                 raise InputError(
-                    f"{name} keeps state in Python, which JAX runs only once: use Controller(rule, memory=...)"
+                    f"{name} keeps state in Python, which runs only once: use Controller(rule, memory=...)"
                 )
             return action.reshape(blank.shape), jax.tree.map(jnp.asarray, memory)
 

@@ -89,7 +89,7 @@ class PythonPlayer:
         return False
 
     def probe(self, design: dict[str, Any]) -> None:
-        """Note what the controller does on some observations, since its code cannot be compared with another's.
+        """Note what the controller does on some observations, since its code cannot be compared.
 
         It must do the same again: state that no copy takes with it would mix up episodes side by side.
         """

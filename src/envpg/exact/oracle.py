@@ -16,7 +16,7 @@ from envpg.errors import InputError
 from envpg.exact.known import KnownProblem
 from envpg.exact.optimum import optimal_policy
 from envpg.exact.policy_iteration import Softness
-from envpg.exact.theorem import Question, analyse
+from envpg.exact.theorem import Query, analyse
 from envpg.search.annealing import PAPER_ANNEALING, Annealing, Schedule
 from envpg.search.halving import Candidate, single_rounds
 from envpg.search.optimiser import CLIPPED_ADAM, DesignState
@@ -88,7 +88,7 @@ def _descend(known: KnownProblem, state: _State, schedule: Schedule) -> _State:
 
     def iterate(iteration: Array, state: _State) -> _State:
         hyper, numbers = schedule.at(iteration), space.numbers(state.design.unit)
-        analysis = analyse(known, Question(numbers, Softness(hyper.temperature * state.step_cost)))
+        analysis = analyse(known, Query(numbers, Softness(hyper.temperature * state.step_cost)))
         design = state.design.step(
             CLIPPED_ADAM, analysis.gradient * space.scale, hyper.design_rate, space.extent
         )

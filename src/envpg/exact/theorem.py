@@ -26,9 +26,6 @@ class Query(NamedTuple):
     guess: Guess | None = None
 
 
-Question = Query  # the name that oracle.py imports
-
-
 def analyse(known: KnownProblem, query: Query, chain: Chain | None = None) -> Analysis:
     """`chain` is that of the query's design, for a caller with several queries there."""
     design = known.space.decode(query.numbers)

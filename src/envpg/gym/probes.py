@@ -24,7 +24,7 @@ SHARED_STEPS = 5  # steps, in which copies that share state will have disturbed 
 # An array with more numbers than this is probed whole, and not number by number.
 MOST_PROBED = 16
 # The least that the learner perturbs a design by, as a share of its range.
-SMALLEST_PERTURBATION = 0.01
+SMALLEST_CHANGE = 0.01
 RARE = "If it acts only where random actions never lead, give GymSimulator rare_effects=True"
 UNSAFE_WRAPPERS = {
     wrappers.Autoreset: "follows each ending with a false step",
@@ -89,7 +89,9 @@ class Inspection:
                 *idle_findings(idle, free, RARE),
             ]
             if faint:
-                what = f"A change of {SMALLEST_PERTURBATION:.0%} of the range in {', '.join(faint)} showed no effect"
+                what = (
+                    f"A change of {SMALLEST_CHANGE:.0%} of the range in {', '.join(faint)} showed no effect"
+                )
                 fix = "That is usual for a probability. If rounding hides it, widen the bounds or rescale"
                 findings.append(Finding("note", what, fix))
         return Check(tuple(findings), "episode" if reason else "step", self.replay.steps)
@@ -252,7 +254,7 @@ class Inspection:
                 reference, self.replay.episode(self._design(self.numbers[0] | {name: changed})), tolerance=0
             )
 
-        weak = [label for label, part in parts.items() if not matters(*part, SMALLEST_PERTURBATION)]
+        weak = [label for label, part in parts.items() if not matters(*part, SMALLEST_CHANGE)]
         faint = [label for label in weak if matters(*parts[label], 1) or matters(*parts[label], -1)]
         idle = [label for label in weak if label not in faint]
         # Either two designs gave different episodes, or a discrete number may act where no probe went.

@@ -138,7 +138,7 @@ class Agent(ABC):
         return td_target(batch.costs, batch.terminated, next_values, context.problem.objective.discount)
 
     def gain(self, state: Any, context: Context, batch: Transition, targets: Array) -> Any:
-        """What to subtract from targets so that the critic's level stays where it is, if nothing else holds it."""
+        """What to subtract from targets so that the critic's level does not drift."""
         steps, targets = flat(self.training_steps(context, (batch, targets)))
         return context.problem.objective.gain(targets - self.action_values(state, context, steps)[0])
 

@@ -64,7 +64,7 @@ class Info(NamedTuple):
 def step(
     problem: SampledProblem, parts: Parts, state: State, schedule: Schedule, count: Any, key: PRNGKeyArray
 ) -> tuple[State, Info]:
-    """One iteration, the `count`-th of a schedule. On the host, only the rollout runs outside compiled code."""
+    """One iteration, the `count`-th of a schedule. On the host, only the rollout runs in Python."""
     settings, draws, key = _prepare(problem, parts, state, schedule, count, key)
     context = Context(problem, parts.shape, *settings)
     actor = parts.agent.actor(state.agent, context)

@@ -18,7 +18,8 @@ STARTS_EVALUATION, MOST_PARTS, EPISODES_PER_PART, FEWEST_ITERATIONS = 0.05, 20, 
 # a share of the steps, and follows some training at a tenth of the rate, as far as the multipliers move.
 VERIFICATIONS, VERIFYING_SHARE, RETRAINING_SHARE, RETRAINING_RATE, RETRAINING_SPAN = 8, 0.02, 0.015, 0.1, 0.02
 
-# Every rung that ends in a ranking cools to the same point, so that leaders and new candidates compare fairly.
+# Every rung that ends in a ranking cools to the same point, so that leaders and new candidates compare
+# fairly.
 _COOL = Knobs(temperature=0.007, spread=0.006, design_rate=0.001, network_rate=7e-4)
 OPENING = Annealing(
     Knobs(temperature=0.2, spread=0.03, design_rate=0.03, network_rate=1e-2), _COOL, warm_up=0.2

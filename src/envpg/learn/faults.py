@@ -1,4 +1,4 @@
-"""What a simulator or a controller can get wrong in a batch. Compiled code finds it, and the host raises it."""
+"""What a simulator or a controller got wrong in a batch. Compiled code finds it, and the host raises it."""
 
 import jax
 import jax.numpy as jnp

@@ -29,8 +29,8 @@ from envpg.search.multipliers import Multipliers
 from envpg.search.optimiser import DesignState
 from envpg.search.region import Region
 
-# A constraint counts as met when its estimate is this many standard errors inside the bound, and training aims
-# further in.
+# A constraint counts as met when its estimate is this many standard errors inside the bound, and training
+# aims further in.
 MET_MARGIN, AIMED_MARGIN = 2.5, 3.5
 # Before this share of its schedule, a policy's costs say little of those that the last one will meet.
 UNSETTLED = 0.3

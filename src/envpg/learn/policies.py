@@ -86,7 +86,7 @@ class NetworkPolicy(Policy):
 def returned_policy(
     problem: SampledProblem, actor: Network, inputs: Moments, unit: np.ndarray, constrained: bool
 ) -> Policy:
-    """Greedy, unless a bound on an expected cost binds a choice. A table, where observations and actions are few."""
+    """Greedy, unless a bound on an expected cost binds a choice. A table, where observations are few."""
     is_discrete = isinstance(problem.encoder.actions, DiscreteActions)
     policy = NetworkPolicy(
         actor, inputs, problem.encoder, problem.space.from_unit(unit), constrained and is_discrete

@@ -40,14 +40,15 @@ LAST = Knobs(temperature=0.01, spread=0.01, design_rate=1e-3, network_rate=3e-3)
 ACTOR_CRITIC_LAST_RATE = 1e-3  # It has far more iterations than PPO.
 # Without an antithetic pair the estimate is noisier, so the perturbation must be larger.
 UNPAIRED_SPREADS = 0.15, 0.05
-# Without antithetic steps, the build cost is all that a poor policy's gradient shows. It would shrink the design
-# until the task could no longer be learned, so it is phased in.
+# Without antithetic steps, the build cost is all that a poor policy's gradient shows. It would shrink the
+# design until the task could no longer be learned, so it is phased in.
 WARM_UP, PHASE_IN = 0.05, 0.6
 # A run that goes on from a trained policy begins this far into the annealing, as does a final of neighbours.
 WARM_START, NEIGHBOURS_FINAL = 0.5, 0.6
 
-# A round of moves has so many candidates and batches. Samples cannot resolve what small moves gain, so most are
-# relocations. Batches are those of a run with ever smaller shares of the steps, until there are enough rounds.
+# A round of moves has so many candidates and batches. Samples cannot resolve what small moves gain, so most
+# are relocations. Batches are those of a run with ever smaller shares of the steps, until there are enough
+# rounds.
 STARTS, MOVES, NEIGHBOURS_AMONG_MOVES, RELOCATION_PROBABILITY, ROUND_BATCHES = 4, 10, 3, 0.85, 580
 RUN_SHARES, ENOUGH_ROUNDS = (8, 32, 128, 512), 8
 # Without points to move, a search has so many rounds of so many neighbours.
@@ -195,7 +196,8 @@ class Learn:
         if setup.controller:
             if self.algorithm or self.perturb == "step":
                 raise InputError(
-                    "With a controller, or no decisions, whole episodes judge the design and no policy is learned: leave out algorithm and perturb"
+                    "With a controller, or no decisions, whole episodes judge the design and no policy is "
+                    "learned: leave out algorithm and perturb"
                 )
             return setup.controller
         one_choice = (
@@ -205,7 +207,8 @@ class Learn:
             raise InputError('Algorithm 1 needs Discrete actions: use method="learn", which picks PPO')
         # Without a discount or a horizon, a simulator in JAX is most often a short routing task.
         is_routing = objective.must_terminate and sampled.env.copyable
-        # Algorithm 1's actor moves straight to the best action, so it cannot randomise as a constraint may need.
+        # Algorithm 1's actor moves straight to the best action, so it cannot randomise as a constraint may
+        # need.
         suits = (
             one_choice
             and (is_routing or objective.effective_horizon <= SHORT)
@@ -217,12 +220,12 @@ class Learn:
         env, space, objective = setup.sampled.env, setup.sampled.space, setup.sampled.objective
         if (self.estimator == "slope" or self.score_term) and not isinstance(agent, ActorCritic):
             raise InputError(
-                f"{type(agent).__name__} does not see the design: the slope and the score term need ActorCritic"
+                f"{type(agent).__name__} does not see the design: the slope and score term need ActorCritic"
             )
         if (self.perturb or (setup.safe_perturb if agent.has_critic else "episode")) == "episode":
             if self.estimator != "residual" or self.score_term:
                 raise InputError(
-                    "This simulator is perturbed per episode, so no per-step estimator applies: use the default"
+                    "This simulator is perturbed per episode, so no per-step estimator applies: leave it out"
                 )
             return PerEpisode()
         # With nothing to design, no step is spent on a gradient.

@@ -41,7 +41,8 @@ class Annealing(NamedTuple):
 
     Example:
         >>> first = envpg.Knobs(temperature=0.2, spread=0.05, design_rate=0.03, network_rate=0.01)
-        >>> annealing = envpg.Annealing(first, first._replace(temperature=0.01, design_rate=0.001), warm_up=0.1)
+        >>> last = envpg.Knobs(temperature=0.01, spread=0.01, design_rate=0.001, network_rate=0.003)
+        >>> method = envpg.Learn(annealing=envpg.Annealing(first, last, warm_up=0.1))
     """
 
     first: Knobs

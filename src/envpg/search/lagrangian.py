@@ -1,7 +1,7 @@
 """The augmented Lagrangian (Hestenes, Powell and Rockafellar).
 
 In each round, the design descends on the cost plus a penalty whose gradient in each violation estimates its
-multiplier. The multipliers then take those estimates, and the penalty stiffens unless the violation fell fast.
+multiplier. The multipliers take those estimates, and the penalty stiffens unless the violation fell fast.
 """
 
 from typing import Any, NamedTuple
@@ -64,7 +64,7 @@ class Lagrangian(NamedTuple):
         )
 
     def _counted(self, violation: Array) -> Array:
-        """The violation, down to where its price is zero."""
+        """The violation, down to where its multiplier is zero."""
         return jnp.maximum(
             violation + AIM, -self.multipliers / jnp.where(self.stiffness > 0, self.stiffness, 1.0)
         )

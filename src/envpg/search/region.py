@@ -52,7 +52,7 @@ class Region:
         return bool((self.violation(unit) <= ALLOWED_VIOLATION).all())
 
     def infeasibility(self, unit: Floats) -> float:
-        """0 if some design with these discrete values could be found that meets them, and else the violation."""
+        """The violation, or 0 if a design with these discrete values was found that meets them."""
         if self.holds(self.nearest(unit)):
             return 0.0
         return float(np.nan_to_num(self.violation(unit), nan=1e30).clip(0).sum())
