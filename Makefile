@@ -19,7 +19,7 @@ TESTS ?= tests/test_docs.py tests/cli tests/gym/test_mujoco.py tests/relay/test_
 test-oldest: .venv/.installed-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct \
-		--editable '.[dask,mujoco]' 'pytest>=8' 'pytest-xdist>=3.6'
+		--editable '.[dask,mujoco]' 'pytest>=9.2' 'pytest-xdist>=3.9'
 	.venv/oldest/bin/pytest -n 2 --dist worksteal $(TESTS)
 
 bench: .venv/.installed-bench

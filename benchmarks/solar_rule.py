@@ -35,7 +35,9 @@ def main():
         trial = run.posed(import_module("operations").solar_battery, seed)
         solution = envpg.solve(trial.problem(), controller=controller, steps=STEPS, seed=seed)
         gap = 100 * (run.judged(trial.problem(), solution.design, solution) / trial.best - 1)
-        print(f"variant {seed}: {gap:+.2f}% in {solution.simulator_steps:,} steps, {solution.seconds:.0f} s\n{solution}")
+        print(
+            f"variant {seed}: {gap:+.2f}% in {solution.simulator_steps:,} steps, {solution.seconds:.0f} s\n{solution}"
+        )
 
 
 if __name__ == "__main__":

@@ -3,12 +3,6 @@ import os
 import jax
 import pytest
 
-# Compiling is most of the tests' time. JAX 0.10's older code generator takes little more than half as long.
-if jax.__version_info__ < (0, 11):
-    os.environ.setdefault(
-        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
-    )
-
 # With a core to itself, a worker's threads do not spin on the other's.
 if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
     cores = sorted(os.sched_getaffinity(0))

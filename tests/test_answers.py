@@ -21,7 +21,10 @@ def once(cost, design, **more):
     return envpg.Problem(design, envpg.TabularModel(tables), envpg.FiniteHorizon(1), **more)
 
 
-def test_only_a_bound_that_holds_the_design_back_is_named():
+@pytest.mark.parametrize("seed", range(6))
+def test_only_a_bound_that_holds_the_design_back_is_named(seed):
+    """Some starts cost 1e8 times the optimum, which must not stall the search along the constraint."""
+
     def cost(design):
         near_low, near_high = jnp.log(design["low"] / 0.2) ** 2, (design["high"] + 3) ** 2
         return near_low + near_high + design["flat"] ** 2 + design["held"] - design["pulled"] + design["shy"]
@@ -37,8 +40,8 @@ def test_only_a_bound_that_holds_the_design_back_is_named():
     design = {name: envpg.Real(*ends) for name, ends in bounds.items()}
     # The cost would rather have `shy` low, but the constraint pushes it against its upper bound.
     limits = {"pair": envpg.Constraint(lambda design: 5 * design["shy"] + design["held"], at_least=7.5)}
-    solution = envpg.solve(once(cost, design, constraints=limits))
-    assert [solution.design[name] for name in bounds] == pytest.approx([0.2, -3, 0, 2.5, 1, 1], abs=1e-3)
+    solution = envpg.solve(once(cost, design, constraints=limits), seed=seed)
+    assert [solution.design[name] for name in bounds] == pytest.approx([0.2, -3, 0, 2.5, 1, 1], abs=1e-4)
     assert solution.on_bounds == {"pulled": "high", "shy": "high"}
 
 

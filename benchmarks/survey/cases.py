@@ -94,7 +94,9 @@ def sweeping(held):
         problem, rng = Machine(50).problem(), np.random.default_rng(0)
 
         def priced(rate):
-            return replace(problem, build_cost=eqx.Partial(lambda rate, design: rate * price(design), held(rate)))
+            return replace(
+                problem, build_cost=eqx.Partial(lambda rate, design: rate * price(design), held(rate))
+            )
 
         return lambda: envpg.sweep(map(priced, rng.uniform(0.5, 2, size)))
 

@@ -53,7 +53,7 @@ def main(arguments: list[str] | None = None) -> int:
                 f"envpg: warning: {message}", file=sys.stderr
             )
             return app(arguments or sys.argv[1:] or ["--help"], "envpg", standalone_mode=False) or 0
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt, typer.Abort:
         return _fail("stopped. envpg resume carries on from the last checkpoint", INTERRUPTED)
     except typer.TyperException as error:
         message = error.format_message()

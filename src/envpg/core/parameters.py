@@ -69,7 +69,7 @@ class Real:
         """A user's value as solvers hold it, if it is legal."""
         try:
             numbers = np.asarray(value, dtype=float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"{name!r} must be numbers, got {value!r}") from None
         if numbers.shape != self.shape:
             raise InputError(f"{name!r} must have shape {self.shape}, got {numbers.shape}")

@@ -25,22 +25,20 @@ def users_key(seeds: Any) -> PRNGKeyArray:
 def draw(key: PRNGKeyArray, weights: ArrayLike) -> Int[Array, ""]:
     """An index with probability in proportion to its weight.
 
-        It inverts the distribution with one uniform number, so that two runs with equal keys and
-        nearly equal weights nearly always agree. Antithetic pairs and common random numbers rely on that.
+    It inverts the distribution with one uniform number, so that two runs with equal keys and
+    nearly equal weights nearly always agree. Antithetic pairs and common random numbers rely on that.
 
-        Args:
-            key: A JAX key.
-            weights: A number for each index, 0 or more. They need not sum to 1.
+    Args:
+        key: A JAX key.
+        weights: A number for each index, 0 or more. They need not sum to 1.
 
-        Returns:
-            The index.
+    Returns:
+        The index.
 
-        Example:
-            >>> from typing import Any
-
-    import jax
-            >>> int(envpg.draw(jax.random.key(0), jnp.array([0.0, 3.0, 0.0])))
-            1
+    Example:
+        >>> import jax
+        >>> int(envpg.draw(jax.random.key(0), jnp.array([0.0, 3.0, 0.0])))
+        1
     """
     return quantile(jax.random.uniform(key), jnp.asarray(weights))
 

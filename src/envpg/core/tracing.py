@@ -35,7 +35,7 @@ def tracing(names: Iterable[str] = ()) -> Iterator[None]:
     try:
         with jax.numpy_rank_promotion("allow"):
             yield
-    except (InputError, SolveError):
+    except InputError, SolveError:
         raise
     except Exception as error:
         place = users_line(error)

@@ -51,7 +51,7 @@ def rounding_faults(problem: Problem, sampled: SampledProblem) -> tuple[list[Fin
             states = np.asarray(
                 _random_states(SampledProblem.of(problem, x64=True), problem.space.to_unit(problem.example))
             )
-    except (InputError, TypeError):  # Its own types are fixed, so there is nothing to compare with.
+    except InputError, TypeError:  # Its own types are fixed, so there is nothing to compare with.
         return [], 0
     sizes, spreads = abs(states).max(axis=0), np.ptp(states, axis=0)
     # Rounding in float64 itself is no change.

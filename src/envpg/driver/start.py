@@ -98,7 +98,7 @@ def _carried_over(problem: Problem, design: Design) -> dict[str, Any]:
             if not isinstance(kind, Choice):
                 value = np.clip(np.round(value) if kind.discrete else value, kind.low, kind.high)
             numbers[name] = kind.numbers(name, value)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             warnings.warn(
                 f"The start's value of {name!r} does not fit this problem, so it is not used", stacklevel=5
             )

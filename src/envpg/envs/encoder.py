@@ -129,7 +129,7 @@ class ObservationEncoder(eqx.Module):
         try:
             if [_name(path) for path, _ in found] == [leaf.path for leaf in self.leaves]:
                 return [leaf.checked(value) for leaf, (_, value) in zip(self.leaves, found, strict=True)]
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
         raise InputError(f"An observation holds {', '.join(map(str, self.leaves))}, but got {observation!r}")
 

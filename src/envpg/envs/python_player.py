@@ -124,7 +124,7 @@ class PythonPlayer:
             raise InputError(f"{self.name} raised {error!r}{users_line(error)}") from error
         try:
             return np.asarray(action, self.blank.dtype).reshape(self.blank.shape), memory
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(
                 f"{self.name} must return an action of shape {self.blank.shape}, got {action!r}"
             ) from None

@@ -188,7 +188,7 @@ def _in_every_state(takes_mask: bool, rule: Any, design: Design, valid: Array) -
 
     try:
         returned = jax.vmap(lambda state: _as_array(choice(state)))(jnp.arange(states))
-    except (TypeError, IndexError):  # Plain Python, such as `if` or a list lookup, needs the state as an int.
+    except TypeError, IndexError:  # Plain Python, such as `if` or a list lookup, needs the state as an int.
         returned = _as_array([choice(state) for state in range(states)])
     if returned.shape == (states, actions):
         return returned.astype(float)
@@ -203,5 +203,5 @@ def _in_every_state(takes_mask: bool, rule: Any, design: Design, valid: Array) -
 def _as_array(returned: Any) -> Array:
     try:
         return jnp.asarray(returned)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("A rule must return an action in every state, or probabilities in all") from None

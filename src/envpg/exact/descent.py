@@ -108,12 +108,12 @@ def _advanced(known: KnownProblem, search: Search, analysis: Analysis, free: Arr
     guess = tree_where(jnp.isfinite(analysis.cost), analysis.guess, search.guess)
     advanced = search._replace(descent=descent, best=best, guess=guess, age=search.age + 1)
     if constraints.size:
-        advanced = _with_multiplier_update(advanced)
+        advanced = _with_multiplier_update(advanced, free * space.scale)
     needs_diagnosis = analysis.stalled | analysis.faulty
     return tree_where(needs_diagnosis, search._replace(needs_diagnosis=needs_diagnosis), advanced)
 
 
-def _with_multiplier_update(search: Search) -> Search:
+def _with_multiplier_update(search: Search, scale: Array) -> Search:
     descent, lagrangian, best = search[:3]
     due = descent.done | (search.age >= ROUND_EVALUATIONS + 2 * descent.point.size) | (lagrangian.size == 0)
     over = descent.done & lagrangian.is_over(best.violation) | ~jnp.isfinite(best.cost)
@@ -123,4 +123,10 @@ def _with_multiplier_update(search: Search) -> Search:
         lagrangian=lagrangian.next_round(best.violation, size, descent.done),
         age=0 * search.age,
     )
-    return tree_where(due & ~over, renewed, search)
+    size = jnp.maximum(abs(best.running_cost), abs(jnp.where(scale > 0, best.gradient * scale, 0)).max(initial=0))
+    afresh = renewed._replace(
+        descent=renewed.descent._replace(curvature=jax.tree.map(jnp.zeros_like, descent.curvature)),
+        lagrangian=Lagrangian.begin(best.violation.size).next_round(best.violation, size, descent.done),
+    )
+    begins_again = due & lagrangian.is_too_stiff(best.violation, size)
+    return tree_where(begins_again, afresh, tree_where(due & ~over, renewed, search))

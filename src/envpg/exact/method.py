@@ -180,7 +180,7 @@ class ExactSearch:
             again = self.move(state, unit)._replace(lagrangian=state.lagrangian)
             try:
                 cost, violation, _, running_cost = self._descended(again, 1, self.space.smooth).best
-            except (InputError, SolveError):  # The model is wrong there, which is an effect too.
+            except InputError, SolveError:  # The model is wrong there, which is an effect too.
                 return np.full(2 + self.known.constraints.expected, np.nan)
             return np.array([running_cost, *violation[: self.known.constraints.expected], cost])
 

@@ -51,6 +51,6 @@ def _takes_nothing(member: Any) -> bool:
     """Taxi's `action_mask` takes a state, and its answer is in `info` anyway."""
     try:
         inspect.signature(member).bind()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return True

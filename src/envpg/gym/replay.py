@@ -115,7 +115,7 @@ class Replayer:
         with closing(one.env):
             try:
                 yield one
-            except (InputError, SolveError, UnexpectedMask):
+            except InputError, SolveError, UnexpectedMask:
                 raise
             except Exception as error:
                 raise fault_from(error, design).at_step(self.steps) from error

@@ -110,7 +110,7 @@ def _parsed(text: str) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         raise TableError(f"not JSON ({error.msg}): save it as GeoJSON", error.lineno) from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise TableError("not GeoJSON") from None
 
 
@@ -163,7 +163,7 @@ def _crs_errors() -> Iterator[None]:
 
     try:
         yield
-    except (pyproj.exceptions.ProjError, KeyError, TypeError):
+    except pyproj.exceptions.ProjError, KeyError, TypeError:
         raise TableError("its crs is unknown, or does not fit its coordinates: save it in WGS 84") from None
 
 

@@ -197,7 +197,7 @@ class Site:
         form = "LAT,LON" if self.users.geographic else "X,Y"
         try:
             places = np.array(given, float, ndmin=2) if np.size(given) else np.zeros((0, 2))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             places = np.zeros(0)
         if places.shape[1:] != (2,) or not np.isfinite(places).all():
             raise SettingError(name, f"must be two finite numbers {form}, got {given!r}")

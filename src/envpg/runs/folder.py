@@ -237,7 +237,7 @@ def _new_draft(folder: Path) -> Path:
 def recorded(folder: Path) -> dict[str, Any]:
     try:
         return dict(json.loads((folder / RESULT).read_text(encoding="utf-8")))
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return {}
 
 

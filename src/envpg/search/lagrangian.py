@@ -18,6 +18,9 @@ AIM = 2e-8
 SLACK = 2e-7
 FIRST_STIFFNESS, STIFFENING, LAST_STIFFNESS = 10.0, 10.0, 1e13  # in units of the cost's size
 PROGRESS = 0.2
+# A start may cost far more than the optimum. They begin again once the size has fallen to this share, at a
+# design that is within this violation of feasible.
+SHRUNK, NEARLY_FEASIBLE = 1e-3, 1e-6
 
 
 class Lagrangian(NamedTuple):
@@ -49,6 +52,10 @@ class Lagrangian(NamedTuple):
         tight = self.estimates(violation) @ (-violation).clip(0) <= SLACK * self.size
         hopeless = self.stiffness > LAST_STIFFNESS * self.size
         return (self.size > 0) & ((violation <= ALLOWED_VIOLATION).all() & tight | hopeless)
+
+    def is_too_stiff(self, violation: Array, size: Array) -> Array:
+        """Whether the penalty was scaled to a far larger cost, so that a descent would stall along a bound."""
+        return (size > 0) & (size < SHRUNK * self.size) & (violation <= NEARLY_FEASIBLE).all()
 
     def next_round(self, violation: Array, size: Array, rested: Array) -> "Lagrangian":
         """`size` is that of the cost, and counts only the first time."""

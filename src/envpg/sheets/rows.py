@@ -111,7 +111,7 @@ def _plain_sheet(text: list[str], header: Header) -> Sheet | None:
     kinds = ["f8" if i in wanted else "O" if i == header.label else "U1" for i in range(len(header.titles))]
     try:
         rows = np.loadtxt(text[1:], [("", kind) for kind in kinds], None, header.separator, ndmin=1)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return None
     numbers = {name: rows[f"f{index}"].copy() for name, index in header.numeric.items()}
     if len(rows) < len(text) - 1 or header.label in wanted or not np.isfinite(list(numbers.values())).all():
