@@ -14,10 +14,10 @@ from envpg.driver.sampled import checked_for_sampling
 from envpg.learn.estimators import ESTIMATORS
 from envpg.learn.fixed_design import frozen, trained
 from envpg.learn.method import Learner
-from envpg.search.region import Region
 from envpg.paper.experiment import paper_site
 from envpg.relay import relay_problem
 from envpg.search.annealing import Schedule
+from envpg.search.region import Region
 
 RELAYS = np.array([[7.0, 3.0], [6.2, 4.0], [4.4, 4.2], [3.0, 2.0], [4.8, 5.6]])  # No slip is near a tie.
 TRAINING_STEPS, STD = 1_000_000, 0.01

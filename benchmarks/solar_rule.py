@@ -18,7 +18,7 @@ STEPS = 3_000_000
 
 
 def rule(observation, design):
-    """Store any surplus, serve the peak, and fill from the grid at night. The action is a share of the battery."""
+    """Store any surplus, serve the peak, and fill at night. The action is a share of the battery."""
     _, _, tariff, load, sun, level = observation
     surplus = (design["panels"] * sun - load) / design["battery"]
     filling = (tariff < 0.15) * jnp.maximum(design["fill"] - level, 0) / 0.95
@@ -35,9 +35,7 @@ def main():
         trial = run.posed(import_module("operations").solar_battery, seed)
         solution = envpg.solve(trial.problem(), controller=controller, steps=STEPS, seed=seed)
         gap = 100 * (run.judged(trial.problem(), solution.design, solution) / trial.best - 1)
-        print(
-            f"variant {seed}: {gap:+.2f}% in {solution.simulator_steps:,} steps, {solution.seconds:.0f} s\n{solution}"
-        )
+        print(f"variant {seed}: {gap:+.2f}% in {solution.simulator_steps:,} steps, {solution.seconds:.0f} s")
 
 
 if __name__ == "__main__":

@@ -195,7 +195,7 @@ def test_a_curve_of_plans_resumes_without_its_input(tmp_path, monkeypatch):
         planned.append(site.relays)
         return die() if planned == [2, 3] else plan(site, **options)
 
-    monkeypatch.setattr(planner, "plan_relays", mortal)
+    monkeypatch.setattr("envpg.relay.runs.plan_relays", mortal)
     with pytest.raises(Killed):
         write_plans(line(6, 2), tmp_path, counts=[2, 3])
     assert [row["cost"] for row in resume_plans(tmp_path)["curve"]] == pytest.approx([12, 9])

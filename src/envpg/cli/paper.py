@@ -8,6 +8,7 @@ from rich.progress import track
 
 from envpg.cli.shared import Force, Out, compiling
 from envpg.runs.folder import held, write_csv, writing
+lazy from envpg.paper import experiment, figure, table
 
 FILES = "table.csv", "runs.csv", "figure1.png"
 
@@ -22,8 +23,6 @@ def paper(
 ) -> int:
     """Reproduce the paper's Table I and Figure 1, beside envpg's own methods."""
     with held(out), writing(out, FILES, force) as draft, compiling():
-        from envpg.paper import experiment, figure, table
-
         budget = experiment.QUICK if quick else experiment.FULL
         console = Console(stderr=True)
         cases = list(experiment.cases(budget, seed))

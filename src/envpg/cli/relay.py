@@ -21,6 +21,10 @@ from envpg.cli.shared import (
 )
 from envpg.errors import InputError, SettingError
 from envpg.relay.air import TERRAINS
+lazy from envpg.relay.geojson import read_zones
+lazy from envpg.relay.reading import read_users
+lazy from envpg.relay.runs import carry_on_plans, open_job
+lazy from envpg.relay.site import Site
 
 Terrain = StrEnum("Terrain", {name: name for name in TERRAINS})  # type: ignore[misc]
 COLUMNS, COSTS, LIMITS, RUN = "Columns with other names", "Link costs", "Limits", "The run"
@@ -102,11 +106,6 @@ def relay(
     as_json: Json = False,
 ) -> int:
     """Place relays and route every user's messages to a base at the least mean cost."""
-    from envpg.relay.geojson import read_zones
-    from envpg.relay.reading import read_users
-    from envpg.relay.runs import carry_on_plans, open_job
-    from envpg.relay.site import Site
-
     first, last = _counts(relays)
     people = read_users(
         users, x=x_column, y=y_column, lat=lat_column, lon=lon_column, weight=weight_column, id=id_column

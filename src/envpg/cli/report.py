@@ -2,12 +2,11 @@
 
 from envpg.cli.shared import Run
 from envpg.runs.folder import replacing
+lazy from envpg.runs.result import page_of, reading
 
 
 def report(run: Run) -> int:
     """Rebuild a run's report.html from its files."""
-    from envpg.runs.result import page_of, reading
-
     with reading(run) as result:
         page = page_of(result, run)
     with replacing(run / "report.html") as file:

@@ -9,6 +9,9 @@ from envpg.cli.outcome import tell
 from envpg.cli.shared import Json, Run, Scheduler, Workers, compiling, executor_for, problem_at
 from envpg.errors import InputError
 from envpg.runs.folder import place_for, reopened
+lazy from envpg.driver import solve
+lazy from envpg.relay.runs import carry_on_plans
+lazy from envpg.runs.result import reading
 
 
 def resume(
@@ -42,14 +45,10 @@ def carry_on(
     controller: str | None = None,
 ) -> int:
     """For a caller who holds the folder."""
-    from envpg.runs.result import reading
-
     if target is None and job is None:
         with reading(run) as result:
             return tell(result, run, as_json, f"{run} had already finished: {result['status']}")
     if target is None and job and job.get("command") == "relay":
-        from envpg.relay.runs import carry_on_plans
-
         with executor_for(workers, scheduler) as executor, compiling():
             return tell(carry_on_plans(run, job, True, executor), run, as_json)
     if target is None:
@@ -57,8 +56,6 @@ def carry_on(
     if controller is None and job and isinstance(job.get("controller"), str):
         controller = job["controller"]
     with executor_for(workers, scheduler) as executor, problem_at(target, controller) as problem:
-        from envpg.driver import solve
-
         solution = solve.carry_on(run, job, problem, True, None, executor)
     steps = f"{solution.simulator_steps:,} simulator steps and " if solution.simulator_steps else ""
     summary = f"{solution}\nIt took {steps}{solution.seconds:.1f} s"

@@ -7,15 +7,16 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy from loky import ProcessPoolExecutor
 
 from envpg.errors import InputError, users_line
 from envpg.limits import MIN_STEPS
-
-if TYPE_CHECKING:
-    from envpg import Problem
+lazy from envpg import Controller, Problem
+lazy from envpg.core.disk_cache import kept_on_disk
+lazy from envpg.parcels import ignore_interrupts
 
 
 class Method(StrEnum):
@@ -59,10 +60,6 @@ def executor_for(workers: int | None, scheduler: str | None) -> Iterator[Executo
                 print(f"envpg: waiting for a worker to join {scheduler}", file=sys.stderr)
             yield client.get_executor(pure=False)
     elif workers:
-        from loky import ProcessPoolExecutor
-
-        from envpg.parcels import ignore_interrupts
-
         processes = ProcessPoolExecutor(workers, initializer=ignore_interrupts)
         try:
             yield processes
@@ -74,13 +71,11 @@ def executor_for(workers: int | None, scheduler: str | None) -> Iterator[Executo
 
 def compiling() -> AbstractContextManager[None]:
     """Around a command's work, so that a repeat compiles nothing, not even a single eager operation."""
-    from envpg.core.disk_cache import kept_on_disk
-
     return kept_on_disk()
 
 
 @contextmanager
-def problem_at(target: str, controller: str | None = None) -> Iterator["Problem"]:
+def problem_at(target: str, controller: str | None = None) -> Iterator[Problem]:
     """Run a user's file as Python would, though not as `__main__`, and take the problem that it names."""
     file, _, name = target.rpartition(":")
     if not (name.isidentifier() and Path(file).is_file()):
@@ -91,9 +86,7 @@ def problem_at(target: str, controller: str | None = None) -> Iterator["Problem"
         yield _named_problem(file, name, controller)
 
 
-def _named_problem(file: str, name: str, controller: str | None) -> "Problem":
-    from envpg import Controller, Problem
-
+def _named_problem(file: str, name: str, controller: str | None) -> Problem:
     sys.path.insert(0, str(Path(file).resolve().parent))
     try:
         names = runpy.run_path(file)

@@ -99,7 +99,7 @@ class Constraints(eqx.Module):
     factors: Any  # from a quantity's units to a violation; negative for `at_least`
 
     @staticmethod
-    def of(constraints: Mapping[str, Constraint], examples: Sequence[Design]) -> "Constraints":
+    def of(constraints: Mapping[str, Constraint], examples: Sequence[Design]) -> Constraints:
         """Where a bound is 0, the size of its quantity at the `examples` stands in for it."""
         auxiliary, functions, bounds, factors = [], [], [], []
         for name, constraint in _ordered(constraints):

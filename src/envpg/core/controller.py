@@ -57,7 +57,7 @@ class Controller:
             ) from None
 
     @staticmethod
-    def of_policy(policy: Callable[..., Any], horizon: int | None) -> "Controller":
+    def of_policy(policy: Callable[..., Any], horizon: int | None) -> Controller:
         """A function of the observation and, under a horizon, perhaps of the time."""
         timed = with_time(policy) if horizon else None
         takes_mask = "mask" in inspect.signature(policy).parameters
@@ -68,7 +68,7 @@ class Controller:
 
         return Controller(rule)
 
-    def copier(self, share_generators: bool = True) -> Callable[[], "Controller"]:
+    def copier(self, share_generators: bool = True) -> Callable[[], Controller]:
         """A maker of this controller as it is before an episode, with its rule's Python state."""
         try:
             new_rule = copier(self.rule, share_generators)

@@ -74,7 +74,9 @@ def _size(name: str, given: list[Any], params: dict[str, Any]) -> Any:
             return given[0].squeeze(params["dimensions"])
         case "slice":
             strides = params["strides"] or [1] * given[0].ndim
-            return given[0][tuple(map(slice, params["start_indices"], params["limit_indices"], strides))]
+            return given[0][
+                tuple(map(slice, params["start_indices"], params["limit_indices"], strides, strict=True))
+            ]
         case "max" | "select_n" | "neg" | "abs" | "convert_element_type":
             return _most(given)
         case "min":

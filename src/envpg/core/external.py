@@ -75,7 +75,7 @@ class ExternalSimulator(ABC):
     @abstractmethod
     def inspected(
         self, parameters: Mapping[str, Real], objective: Objective
-    ) -> tuple["ExternalSimulator", Check]:
+    ) -> tuple[ExternalSimulator, Check]:
         """A few short probes: this simulator set to run safely, and what they found."""
 
 

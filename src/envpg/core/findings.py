@@ -34,7 +34,7 @@ class Check:
     def ok(self) -> bool:
         return not self.faults
 
-    def including(self, *findings: Finding) -> "Check":
+    def including(self, *findings: Finding) -> Check:
         return replace(self, findings=(*self.findings, *findings))
 
     def refuse_faults(self) -> None:

@@ -34,7 +34,7 @@ class Interval(tuple[Any, Any]):
 
     warning: str | None
 
-    def __new__(cls, ends: tuple[Any, Any], warning: str | None = None) -> "Interval":
+    def __new__(cls, ends: tuple[Any, Any], warning: str | None = None) -> Interval:
         interval = super().__new__(cls, ends)
         interval.warning = warning
         return interval
@@ -60,12 +60,12 @@ class Scatter(NamedTuple):
     episode_weight: float  # what all steps of an episode count for
 
     @staticmethod
-    def of(totals: Floats, early: Floats, drifts: bool, step_counts: Floats, *weights: float) -> "Scatter":
+    def of(totals: Floats, early: Floats, drifts: bool, step_counts: Floats, *weights: float) -> Scatter:
         """From each episode's total, and its total before any random ending could cut it."""
         count, deviations = len(totals), totals - totals.mean()
         norm = float(np.linalg.norm(deviations))
         skewness = float(((deviations / (norm or 1)) ** 2 @ deviations) / (norm or 1))
-        varied = np.ptp(early) > ROUNDING * abs(early).max()
+        varied = bool(np.ptp(early) > ROUNDING * abs(early).max())
         error = (
             norm / (max(count - 1, 1) * count) ** 0.5
             if np.ptp(totals) > ROUNDING * abs(totals).max()

@@ -33,7 +33,7 @@ class Layout:
     slots: tuple[Slot, ...]
 
     @staticmethod
-    def of(parameters: Mapping[str, Real]) -> "Layout":
+    def of(parameters: Mapping[str, Real]) -> Layout:
         slots, begin = [], 0
         for name, kind in parameters.items():
             end = begin + math.prod(kind.shape)

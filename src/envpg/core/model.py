@@ -73,7 +73,7 @@ class Model(eqx.Module):
     def simulator(self, design: Design) -> Simulator:
         """A sampler of the same dynamics, which observes the state's index. `design` is an example."""
 
-    def interior(self) -> "Model":
+    def interior(self) -> Model:
         """This model without its entry states, which are numbered last and never re-entered.
 
         Policy iteration runs on the interior alone, and entry states are backed up once.
@@ -92,7 +92,7 @@ class Model(eqx.Module):
         """The expected costs and the outcomes, if they are listed. A policy's own rows then sweep faster."""
         return None
 
-    def prepared(self, design: Design) -> "Model":
+    def prepared(self, design: Design) -> Model:
         """This model, fit to compile for designs shaped like this one. It is called before every solve."""
         if any(isinstance(value, Chosen) for value in design.values()):
             raise InputError("A subclass of Model takes a Choice of numbers only: number the options")

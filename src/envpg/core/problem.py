@@ -100,7 +100,7 @@ class Problem:
         own = self.controller.parameters if self.controller else {}
         return {name: kind for name, kind in self.design.items() if name not in own}
 
-    def with_controller(self, controller: Controller | None) -> "Problem":
+    def with_controller(self, controller: Controller | None) -> Problem:
         """This problem with the controller's parameters added to its design."""
         if controller is None:
             return self
@@ -152,7 +152,7 @@ class Problem:
     def plant_example(self) -> Design:
         return {name: value for name, value in self.example_design().items() if name in self.plant_design}
 
-    def sampled(self) -> "Problem":
+    def sampled(self) -> Problem:
         """The same problem with any model left behind for its simulator."""
         if not isinstance(self.dynamics, Model):
             return self

@@ -40,7 +40,7 @@ class DesignSpace:
     extent: Any  # The far corner: 1, or less along the short axes of Points and for fixed values.
 
     @staticmethod
-    def of(parameters: Mapping[str, Real]) -> "DesignSpace":
+    def of(parameters: Mapping[str, Real]) -> DesignSpace:
         kinds = parameters.values()
         low, high = joined(kind.low for kind in kinds), joined(kind.high for kind in kinds)
         scale = joined(kind.scale for kind in kinds)

@@ -50,7 +50,7 @@ class Tables(NamedTuple):
     spill: Spill | None = None
     forbidden: ArrayLike | None = None  # [state, action]: pairs that no other `valid` can allow
 
-    def replace(self, **fields: Any) -> "Tables":
+    def replace(self, **fields: Any) -> Tables:
         """Change some fields, such as costs that depend on the design.
 
         Args:
@@ -67,7 +67,7 @@ class Tables(NamedTuple):
         return self._replace(**fields)
 
     @staticmethod
-    def from_quantecon(R: Any, Q: Any, s_indices: Any = None, a_indices: Any = None, *more: Any) -> "Tables":
+    def from_quantecon(R: Any, Q: Any, s_indices: Any = None, a_indices: Any = None, *more: Any) -> Tables:
         """Convert the arrays of QuantEcon's DiscreteDP, in either of its forms.
 
         Args:
@@ -102,7 +102,7 @@ class Tables(NamedTuple):
         return _from_pairs(-rewards, Q, states, actions)
 
     @staticmethod
-    def from_mdptoolbox(P: Any, R: Any) -> "Tables":
+    def from_mdptoolbox(P: Any, R: Any) -> Tables:
         """Convert the arrays of pymdptoolbox.
 
         Args:
@@ -147,7 +147,7 @@ class Tables(NamedTuple):
         actions, states = np.indices((count, size)).reshape(2, -1)
         return _from_pairs(costs, stacked, states, actions)
 
-    def mixed(self, other: "Tables", share: ArrayLike) -> "Tables":
+    def mixed(self, other: Tables, share: ArrayLike) -> Tables:
         """Mix two models: each step follows `other` with probability `share`, and else these tables.
 
         Args:

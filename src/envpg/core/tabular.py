@@ -134,7 +134,7 @@ class TabularModel(Model):
     def simulator(self, design: Design) -> Simulator:
         return TabularSimulator(self, *jax.eval_shape(self.valid, design).shape)
 
-    def prepared(self, design: Design) -> "TabularModel":
+    def prepared(self, design: Design) -> TabularModel:
         return TabularModel(Snapshot(eqx.Partial(_completed, self.tables), design))
 
     def code(self, design: Design) -> str:

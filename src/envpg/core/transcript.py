@@ -116,7 +116,9 @@ def _episodes(arrays: dict[str, Any]) -> Iterator[Episode]:
     actions = iter(arrays["actions"])
     for seed, (begin, end) in zip(arrays["seeds"], pairwise([0, *arrays["lengths"].cumsum()]), strict=True):
         values = [seed, *(next(actions) for _ in range(end - begin - 1))]
-        yield list(map(Event, arrays["numbers"][begin:end], values, arrays["answers"][begin:end]))
+        yield list(
+            map(Event, arrays["numbers"][begin:end], values, arrays["answers"][begin:end], strict=True)
+        )
 
 
 def _differ(answers: np.ndarray, expected: np.ndarray) -> bool:

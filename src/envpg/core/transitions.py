@@ -29,9 +29,7 @@ class Transitions(NamedTuple):
     spill: Spill | None
 
     @staticmethod
-    def normalised(
-        successors: Array, probabilities: Array, live: Array, spill: Spill | None
-    ) -> "Transitions":
+    def normalised(successors: Array, probabilities: Array, live: Array, spill: Spill | None) -> Transitions:
         sums = Transitions(successors, probabilities, live * 1.0, spill).sums()
         return Transitions(successors, probabilities, live / jnp.where(live, sums, 1.0), spill)
 
@@ -52,7 +50,7 @@ class Transitions(NamedTuple):
             grades = grades.at[spill[:2]].max(grade(spill.successors, spill.probabilities))
         return grades
 
-    def rows(self, actions: Array, live: Array) -> "Rows":
+    def rows(self, actions: Array, live: Array) -> Rows:
         """The transitions of one action in each live state."""
         index = (jnp.arange(len(actions)), actions)
         mode = {"mode": "clip", "wrap_negative_indices": False}
@@ -68,7 +66,7 @@ class Transitions(NamedTuple):
             columns = list(zip(*columns[0], strict=True))
         return Rows(successors, probabilities, columns, spill)
 
-    def under(self, policy: Array) -> "Transitions":
+    def under(self, policy: Array) -> Transitions:
         """The transitions under actions [state] or probabilities [state, action], as one action's."""
         size, live = len(policy), self.weights.any(axis=-1)
         if policy.ndim == 1:

@@ -8,7 +8,8 @@ from envpg.search.region import Region
 
 # How near a bound a number must be, as a share of its range. A learner never quite rests.
 NEAR, NEAR_FOR_LEARNER = 1e-7, 2e-3
-# An exact gradient counts if it would change the running cost by this share over the number's range. A smaller one is what remains NEAR a flat optimum.
+# An exact gradient counts if it would change the running cost by this share over the number's range. A
+# smaller one is what remains NEAR a flat optimum.
 NEGLIGIBLE = 1e-6
 
 

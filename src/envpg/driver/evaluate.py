@@ -43,7 +43,7 @@ class ValueAndGrad(tuple[float, dict[str, Any]]):
     simulator_steps: int
 
     @staticmethod
-    def of(cost: Evaluation, gradient: dict[str, Any], margins: dict[str, Any]) -> "ValueAndGrad":
+    def of(cost: Evaluation, gradient: dict[str, Any], margins: dict[str, Any]) -> ValueAndGrad:
         pair = ValueAndGrad((cost.cost, gradient))
         pair.cost_interval = cost.cost_interval
         pair.simulator_steps = cost.simulator_steps

@@ -42,7 +42,7 @@ class Config(NamedTuple):
     @staticmethod
     def of(
         problem: Problem, method: str | Settings | None, steps: int | None, seed: int, start: Start
-    ) -> "Config":
+    ) -> Config:
         check_whole("seed", seed, 0)
         name, settings = named_settings(problem, method)
         if isinstance(settings, Learn):
@@ -54,7 +54,7 @@ class Config(NamedTuple):
                 )
         return Config(problem, name, settings, steps, int(seed), start)
 
-    def digest(self, job: "Job") -> str:
+    def digest(self, job: Job) -> str:
         """Of all that a checkpoint depends on."""
         identity, start = job.identity, (self.start.numbers.tolist(), self.start.policy is None)
         stated = self.settings, self.steps, self.seed, start, identity.statement, identity.program

@@ -82,4 +82,6 @@ class _Translated(Policy):
 
     def act(self, observation: Any, time: Array | None, draws: Any = None) -> Array:
         values, structure = jax.tree.flatten(observation[OBSERVATION] if self.drops_mask else observation)
-        return self.policy.act(jax.tree.unflatten(structure, map(jnp.add, values, self.shifts)), time, draws)
+        return self.policy.act(
+            jax.tree.unflatten(structure, map(jnp.add, values, self.shifts, strict=True)), time, draws
+        )

@@ -55,13 +55,13 @@ class Measure(NamedTuple):
     gradient: Floats | None = None  # where it is known exactly
 
     @staticmethod
-    def of(exact: Assessment) -> "Measure":
+    def of(exact: Assessment) -> Measure:
         cost, error = float(exact.cost), float(exact.error_bound) if np.isfinite(exact.cost) else 0
         intervals = [(cost - error, cost + error), *((total, total) for total in exact.totals.tolist())]
         return Measure(np.append(cost, exact.totals), list(map(Interval, intervals)), 0, exact.gradient)
 
     @staticmethod
-    def unknown(costs: int, steps: int) -> "Measure":
+    def unknown(costs: int, steps: int) -> Measure:
         return Measure(np.full(costs, np.inf), [Interval((np.inf, np.inf))] * costs, steps)
 
     def evaluation(self, problem: Problem, numbers: Floats, multipliers: Floats | None = None) -> Evaluation:

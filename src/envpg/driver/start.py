@@ -30,7 +30,7 @@ class Start(NamedTuple):
     policy: Policy | None = None
 
     @staticmethod
-    def of(problem: Problem, given: Given) -> "Start":
+    def of(problem: Problem, given: Given) -> Start:
         given = opened(Path(given), None, None) if isinstance(given, str | Path) else given
         numbers = {name: np.full(kind.shape, np.nan) for name, kind in problem.design.items()}
         if isinstance(given, Solution):
@@ -83,7 +83,7 @@ class Start(NamedTuple):
             )
 
     @staticmethod
-    def read(path: Path) -> "Start":
+    def read(path: Path) -> Start:
         with np.load(path) as file:
             arrays = under("policy", file)
             return Start(file["numbers"], from_arrays(arrays, {}, None, None) if arrays else None)

@@ -94,7 +94,7 @@ class ObservationEncoder(eqx.Module):
         if features is None and self.count:
             return values[0].reshape(1, 1), valid
         if features is None:
-            features = jnp.concatenate(list(map(Leaf.encode, self.leaves, values)))[None]
+            features = jnp.concatenate(list(map(Leaf.encode, self.leaves, values, strict=True)))[None]
         if self.horizon is not None and observation.time is not None:
             features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=observation.time / self.horizon)
         return features, valid
@@ -105,7 +105,7 @@ class ObservationEncoder(eqx.Module):
         masks = [x.reshape(count, -1) != 0 for leaf, x in zip(self.leaves, values, strict=True) if leaf.mask]
         return xp.concatenate(masks, axis=1) if masks else xp.ones((count, self.actions.outputs), bool)
 
-    def without_separate_mask(self) -> "ObservationEncoder":
+    def without_separate_mask(self) -> ObservationEncoder:
         """Of the simulator's own observation."""
         if not self.separate_mask:
             return self
@@ -114,7 +114,7 @@ class ObservationEncoder(eqx.Module):
         )
         return replace(self, leaves=tuple(own), separate_mask=False)
 
-    def fits(self, other: "ObservationEncoder") -> bool:
+    def fits(self, other: ObservationEncoder) -> bool:
         def form(encoder: ObservationEncoder) -> tuple:
             return [(leaf.shape, leaf.sizes) for leaf in encoder.leaves], encoder.actions, encoder.horizon
 

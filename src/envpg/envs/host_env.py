@@ -45,7 +45,7 @@ class HostEnv:
             slice(*ends) for ends in pairwise([0, *accumulate(math.prod(x.shape) for x in leaves)])
         ]
         if (centres := self.traits.centres) is not None:
-            leaves = tuple(map(_centred, leaves, (centres[part] for part in self.columns)))
+            leaves = tuple(map(_centred, leaves, (centres[part] for part in self.columns), strict=True))
         self.encoder = ObservationEncoder(
             leaves, actions, problem.objective.horizon, None, self.traits.separate_mask
         )
@@ -59,7 +59,7 @@ class HostEnv:
         self.recorded: Episode = []  # the running episode of the first copy
 
     @contextmanager
-    def opened(self, num_envs: int, steps_so_far: int) -> Iterator["HostEnv"]:
+    def opened(self, num_envs: int, steps_so_far: int) -> Iterator[HostEnv]:
         env = copy(self)
         env.steps, env.recorded, env.actor_memory = steps_so_far, [], {}
         with closing(self.simulator.pool(num_envs, self.task)) as env.pool:

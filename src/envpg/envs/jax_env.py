@@ -43,7 +43,7 @@ class JaxEnv(eqx.Module):
     @staticmethod
     def of(
         problem: Problem, simulator: Simulator, constraints: Constraints
-    ) -> tuple["JaxEnv", ObservationEncoder]:
+    ) -> tuple[JaxEnv, ObservationEncoder]:
         actions, key = actions_of(simulator.action_space), users_key([0, 0])
         design = problem.plant_example()
         _check_signatures(simulator)
@@ -66,7 +66,7 @@ class JaxEnv(eqx.Module):
         )
         return JaxEnv(reset, step, observe, problem.space, simulator.action_space is not None), encoder
 
-    def opened(self, num_envs: int, steps_so_far: int) -> AbstractContextManager["JaxEnv"]:
+    def opened(self, num_envs: int, steps_so_far: int) -> AbstractContextManager[JaxEnv]:
         return nullcontext(self)
 
     def blank_states(self, num_envs: int) -> Any:

@@ -58,7 +58,7 @@ class JaxPlayer(NamedTuple):
     @staticmethod
     def of(
         controller: Controller, problem: SampledProblem, design: Design, name: str, saturates: bool
-    ) -> "JaxPlayer":
+    ) -> JaxPlayer:
         """`name` is for messages."""
         blank, before = blank_action(problem.encoder.actions), plain_values(variables(controller.rule))
 

@@ -37,7 +37,7 @@ class SampledProblem(NamedTuple):
     input_shape: jax.ShapeDtypeStruct  # of the rows of network inputs for one observation
 
     @staticmethod
-    def of(problem: Problem, x64: bool = False) -> "SampledProblem":
+    def of(problem: Problem, x64: bool = False) -> SampledProblem:
         simulator, space = problem.dynamics, problem.space
         assert isinstance(simulator, Simulator | ExternalSimulator), "The learner is never handed a model"
         blurred = space.smooth & (space.scale < NARROWEST * np.maximum(abs(space.low), abs(space.high)))
@@ -65,7 +65,7 @@ class SampledProblem(NamedTuple):
         )
 
     @contextmanager
-    def opened(self, num_envs: int, steps_so_far: int = 0) -> Iterator["SampledProblem"]:
+    def opened(self, num_envs: int, steps_so_far: int = 0) -> Iterator[SampledProblem]:
         """This problem, ready to step so many environments."""
         with self.env.opened(num_envs, steps_so_far) as env:
             yield self._replace(env=env)

@@ -43,7 +43,9 @@ class PythonPlayer:
 
         def decide(memory: Any, observations: Observation, assigned: Assignment, draws: Any) -> Decision:
             values = jax.tree.leaves(observations.value)
-            rows = list(zip(*map(self._as_given, encoder.leaves, self.spaces, values), strict=True))
+            rows = list(
+                zip(*map(self._as_given, encoder.leaves, self.spaces, values, strict=True), strict=True)
+            )
             actions = np.zeros((len(draws), *self.blank.shape), self.blank.dtype)
             for number, time in enumerate(observations.time.tolist()):
                 if assigned.active is not None and not assigned.active[number]:

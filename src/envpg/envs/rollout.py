@@ -23,7 +23,7 @@ class Episodes(NamedTuple):
     memory: Any  # the actor's, which must begin afresh at time 0
 
     @staticmethod
-    def blank(problem: SampledProblem, num_envs: int, memory: Any) -> "Episodes":
+    def blank(problem: SampledProblem, num_envs: int, memory: Any) -> Episodes:
         return Episodes(problem.env.blank_states(num_envs), np.zeros(num_envs, np.int32), memory)
 
 

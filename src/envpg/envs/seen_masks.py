@@ -18,7 +18,7 @@ class SeenMasks:
         self.counts: dict[bytes, np.ndarray] = defaultdict(lambda: np.zeros((states, 1 + actions), np.int32))
 
     @staticmethod
-    def of(encoder: ObservationEncoder) -> "SeenMasks | None":
+    def of(encoder: ObservationEncoder) -> SeenMasks | None:
         leaf, *others = encoder.without_separate_mask().leaves
         if not encoder.separate_mask or others or leaf.shape or not leaf.sizes:
             return None

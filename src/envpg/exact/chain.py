@@ -86,7 +86,7 @@ class Chain:
             return False
         return (self.valid & (abs(self.expected(jnp.ones(self.size)) - 1) > 1e-9)).any()
 
-    def with_added_costs(self, extra: Any) -> "Chain":
+    def with_added_costs(self, extra: Any) -> Chain:
         chain = copy(self)
         chain.costs = self.costs + extra
         return chain
@@ -97,7 +97,7 @@ class Chain:
     def action_values(self, values: Array) -> Array:
         return self.costs + self.discount * self.expected(values) - self.gain(values)
 
-    def following(self, policy: Array, live: Array | None = None) -> "PolicyChain":
+    def following(self, policy: Array, live: Array | None = None) -> PolicyChain:
         return PolicyChain(self, policy, ~self.terminal if live is None else live)
 
     def edges(self, shares: Array) -> direct.Edges:

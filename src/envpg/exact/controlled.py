@@ -62,7 +62,7 @@ class ClosedLoop(Model):
     def simulator(self, design: Design) -> NoReturn:
         raise NotImplementedError("Sample the plant, and let the controller act on it")
 
-    def interior(self) -> "ClosedLoop":
+    def interior(self) -> ClosedLoop:
         return replace(self, is_interior=True)
 
     def code(self, design: Design) -> Any:

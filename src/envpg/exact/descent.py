@@ -48,7 +48,7 @@ class Search(NamedTuple):
     @staticmethod
     def begin(
         unit: np.ndarray, first_step: float, lagrangian: Lagrangian, guess: Guess, factorised: Any
-    ) -> "Search":
+    ) -> Search:
         unknown, no = np.array(np.inf), np.array(False)
         best = Incumbent(unknown, np.zeros_like(lagrangian.multipliers), np.zeros_like(unit), unknown)
         descent = quasi_newton.begin(unit, first_step)
@@ -123,7 +123,9 @@ def _with_multiplier_update(search: Search, scale: Array) -> Search:
         lagrangian=lagrangian.next_round(best.violation, size, descent.done),
         age=0 * search.age,
     )
-    size = jnp.maximum(abs(best.running_cost), abs(jnp.where(scale > 0, best.gradient * scale, 0)).max(initial=0))
+    size = jnp.maximum(
+        abs(best.running_cost), abs(jnp.where(scale > 0, best.gradient * scale, 0)).max(initial=0)
+    )
     afresh = renewed._replace(
         descent=renewed.descent._replace(curvature=jax.tree.map(jnp.zeros_like, descent.curvature)),
         lagrangian=Lagrangian.begin(best.violation.size).next_round(best.violation, size, descent.done),

@@ -1,7 +1,6 @@
 """What to do when an analysis gives no finite cost: name the cause, or try again by factorisation."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +15,6 @@ from envpg.exact.direct import recurrent_classes
 from envpg.exact.known import KnownProblem, masks
 from envpg.exact.policy_iteration import terminating_actions
 from envpg.exact.theorem import Query, analyse
-
-Answer = TypeVar("Answer")
 
 
 def verify(known: KnownProblem, numbers: Floats) -> None:
@@ -76,7 +73,9 @@ def no_optimum_error(known: KnownProblem, query: Query) -> SolveError:
     )
 
 
-def checked_answer(ask: Callable[[KnownProblem, Query], Answer], known: KnownProblem, query: Query) -> Answer:
+def checked_answer[Answer](
+    ask: Callable[[KnownProblem, Query], Answer], known: KnownProblem, query: Query
+) -> Answer:
     """An answer whose first entry is a cost, in NumPy. Only that of a given policy may be infinite."""
     answer = jax.tree.map(np.asarray, ask(known, query))
     if np.isfinite(answer[0]):

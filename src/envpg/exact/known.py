@@ -72,7 +72,7 @@ class Assessment(NamedTuple):
     policy: Any
 
     @staticmethod
-    def of(analysis: Analysis) -> "Assessment":
+    def of(analysis: Analysis) -> Assessment:
         return Assessment(analysis.cost, analysis.error, analysis.totals, analysis.gradient, analysis.policy)
 
 
@@ -110,7 +110,7 @@ class KnownProblem(NamedTuple):
     code: Any  # what the model's methods compute, so that a change to it compiles afresh
 
     @staticmethod
-    def of(problem: Problem, tolerance: float = TOLERANCE) -> "KnownProblem":
+    def of(problem: Problem, tolerance: float = TOLERANCE) -> KnownProblem:
         if not 0 <= tolerance < 1:
             raise InputError(f"tolerance is a share of the cost, from 0 to below 1, got {tolerance!r}")
         objective, design = problem.objective, problem.example_design()
@@ -138,10 +138,10 @@ class KnownProblem(NamedTuple):
     def is_controlled(self) -> bool:
         return isinstance(self.model, ClosedLoop)
 
-    def factorising(self) -> "KnownProblem":
+    def factorising(self) -> KnownProblem:
         return self._replace(rules=self.rules._replace(factorise=True))
 
-    def on_device(self) -> "KnownProblem":
+    def on_device(self) -> KnownProblem:
         """For many calls, so that large tables are handed to JAX once."""
         return jax.tree.map(
             lambda leaf: jax.device_put(fresh(leaf), may_alias=True) if eqx.is_array(leaf) else leaf, self
@@ -173,7 +173,14 @@ class KnownProblem(NamedTuple):
         """What the bounded auxiliary costs add to the Lagrangian at each step: [state, action]."""
         if multipliers is None or not self.constraints.expected:
             return 0.0
-        return sum(map(jnp.multiply, self.constraints.cost_rates(multipliers), self._bounded(model, design)))
+        return sum(
+            map(
+                jnp.multiply,
+                self.constraints.cost_rates(multipliers),
+                self._bounded(model, design),
+                strict=True,
+            )
+        )
 
     def generalised_q(self, numbers: Any, values: Array, multipliers: Any = None) -> Array:
         """Equation (5), given the values of the future design."""

@@ -56,7 +56,7 @@ class OracleDescent:
     def __init__(self, settings: Oracle, problem: Problem) -> None:
         if problem.constraints or problem.space.discrete.any() or problem.controller:
             raise InputError(
-                'The oracle takes no constraints, no discrete parameters and no controller: use method="exact"'
+                'The oracle takes no constraints, no discrete parameter and no controller: use method="exact"'
             )
         with jax.enable_x64(True):
             self.problem, self.known = problem, KnownProblem.of(problem).on_device()

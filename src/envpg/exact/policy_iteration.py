@@ -31,7 +31,7 @@ class Softness(NamedTuple):
     against_uniform: bool = True
 
     @staticmethod
-    def of(temperature: float, regulariser: Regulariser) -> "Softness":
+    def of(temperature: float, regulariser: Regulariser) -> Softness:
         if regulariser not in ("kl", "entropy"):
             raise InputError(f'regulariser must be "kl" or "entropy", got {regulariser!r}')
         if not 0 <= temperature < np.inf:

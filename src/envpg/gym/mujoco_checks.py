@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+lazy import mujoco
 
 from envpg.core.findings import Finding
 from envpg.core.python_state import attributes
@@ -48,15 +49,11 @@ def hidden_failure(data: Any) -> str | None:
     counts = data.warning.number
     if not any(counts.tolist()):
         return None
-    import mujoco
-
     return next((what for name, what in WARNINGS.items() if counts[getattr(mujoco.mjtWarning, name)]), None)
 
 
 def partial_edits(model: Any, stock: Any) -> Iterator[Finding]:
     """What `apply` left as it was in `stock`, though MuJoCo's compiler would have changed it."""
-    import mujoco
-
     yield from _stale_bodies(model, stock)
     fresh = copy.copy(model)
     mujoco.mj_setConst(fresh, mujoco.MjData(fresh))
@@ -96,8 +93,6 @@ def _stale_bodies(model: Any, stock: Any) -> Iterator[Finding]:
 
 def _ends_a_link(model: Any, child: int) -> bool:
     """Whether a body is attached at the end of one of its parent's capsules or cylinders."""
-    import mujoco
-
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
     attached = data.xanchor[model.body_jntadr[child]] if model.body_jntnum[child] else data.xpos[child]

@@ -5,6 +5,7 @@ from concurrent.futures import BrokenExecutor
 from typing import Any
 
 import numpy as np
+lazy from loky import ProcessPoolExecutor
 
 from envpg.core.external import NOT_FINITE, BadStep, Requests, SimulatorFault, Task
 from envpg.errors import users_line
@@ -54,8 +55,6 @@ class WorkerPool:
     """Each worker process keeps its own copies. loky starts them without fork, and carries lambdas."""
 
     def __init__(self, blueprint: Blueprint, copies: int, task: Task, workers: int) -> None:
-        from loky import ProcessPoolExecutor
-
         self.layout = task.layout
         self.workers = [
             ProcessPoolExecutor(1, initializer=ignore_interrupts) for _ in range(min(workers, copies))

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import gymnasium
 import numpy as np
+lazy import mujoco
 
 from envpg.core.findings import Finding
 from envpg.errors import InputError
@@ -93,8 +94,6 @@ def set_mujoco(env: gymnasium.Env, design: Mapping[str, Any]) -> None:
 
 class _Stock:
     def __init__(self, model: Any) -> None:
-        import mujoco
-
         self.model, self.set_constants = model, mujoco.mj_setConst
         # mj_setConst overwrites the positions in the data that it is given.
         self.scratch = mujoco.MjData(model)
@@ -140,8 +139,6 @@ class _Stock:
 
 def _actuator_name(model: Any, number: int) -> str:
     """An unnamed actuator goes by the name of what it drives."""
-    import mujoco
-
     transmissions, kinds = mujoco.mjtTrn, mujoco.mjtObj
     driven = {
         transmissions.mjTRN_JOINT: kinds.mjOBJ_JOINT,

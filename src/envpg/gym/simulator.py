@@ -64,7 +64,7 @@ class GymSimulator(ExternalSimulator):
             return WorkerPool(self.blueprint, copies, task, self.workers)
         return LocalPool(self.blueprint, copies, task)
 
-    def inspected(self, parameters: Mapping[str, Real], objective: Objective) -> tuple["GymSimulator", Check]:
+    def inspected(self, parameters: Mapping[str, Real], objective: Objective) -> tuple[GymSimulator, Check]:
         if self._check is not None:
             return self, self._check
         inspection = Inspection(self.blueprint, parameters, objective)

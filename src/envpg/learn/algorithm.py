@@ -55,7 +55,7 @@ class Info(NamedTuple):
     fault: Any  # see `first_fault`
     fault_unit: Any
 
-    def after(self, earlier: "Info") -> "Info":
+    def after(self, earlier: Info) -> Info:
         return self._replace(
             **{name: getattr(earlier, name) + getattr(self, name) for name in self._fields[:4]}
         )

@@ -46,7 +46,7 @@ class SamplerState(NamedTuple):
     first_length: Any  # at which the first episode is cut; inf after it
     own: Any = ()  # whatever else a subclass keeps
 
-    def after(self, transition: Transition, whole: Any, done: Any) -> "SamplerState":
+    def after(self, transition: Transition, whole: Any, done: Any) -> SamplerState:
         """`whole` episodes ended by themselves or by the discount."""
         xp = library_of(done)
         columns = [xp.ones_like(transition.costs), transition.terminated, transition.costs]

@@ -41,7 +41,7 @@ _init_design = compiled_float32(DesignState.init)
 @contextmanager
 def learning(
     problem: SampledProblem, parts: Parts, region: Region, steps_so_far: int = 0
-) -> Iterator["Learner"]:
+) -> Iterator[Learner]:
     with problem.opened(parts.shape.num_envs, steps_so_far) as opened:
         yield Learner(opened, parts, region, steps_so_far)
 

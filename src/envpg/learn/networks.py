@@ -28,7 +28,7 @@ class Moments(NamedTuple):
     batches: Array
 
     @staticmethod
-    def unknown(shape: tuple[int, ...] = ()) -> "Moments":
+    def unknown(shape: tuple[int, ...] = ()) -> Moments:
         return Moments(*(np.zeros(size, np.float32) for size in (shape, shape, ())))  # type: ignore[arg-type]
 
     @property
@@ -37,7 +37,7 @@ class Moments(NamedTuple):
         deviation = jnp.maximum(jnp.sqrt(self.variance), 1e-4 * abs(self.mean))
         return jnp.where(deviation > 0, deviation, 1.0)
 
-    def including(self, rows: Array, memory: float = np.inf) -> "Moments":
+    def including(self, rows: Array, memory: float = np.inf) -> Moments:
         """These moments with one more batch, among at most `memory` that count."""
         rate = 1 / jnp.minimum(self.batches + 1, memory)
         shift = rows.mean(axis=0) - self.mean
@@ -57,7 +57,7 @@ class Network(NamedTuple):
     biases: tuple[Array, ...]
 
     @staticmethod
-    def random(problem: SampledProblem, width: int, outputs: int, rng: np.random.Generator) -> "Network":
+    def random(problem: SampledProblem, width: int, outputs: int, rng: np.random.Generator) -> Network:
         """A network whose outputs are all zero. NumPy builds it, since JAX would compile first."""
         one_hot = np.issubdtype(problem.input_shape.dtype, np.integer)
         inputs = problem.encoder.count if one_hot else problem.input_shape.shape[1]
@@ -75,13 +75,13 @@ class Network(NamedTuple):
             hidden = jax.nn.silu(hidden + bias) @ weight
         return (hidden + self.biases[-1]).reshape(*inputs.shape[:-1], -1)
 
-    def rescaled(self, factor: Array, shift: Array) -> "Network":
+    def rescaled(self, factor: Array, shift: Array) -> Network:
         """The network whose outputs are `factor * self + shift`."""
         *weights, weight = self.weights
         *biases, bias = self.biases
         return Network((*weights, factor * weight), (*biases, factor * bias + shift))
 
-    def leading(self, outputs: int) -> "Network":
+    def leading(self, outputs: int) -> Network:
         """The network with only its first outputs."""
         *weights, weight = self.weights
         *biases, bias = self.biases
@@ -95,11 +95,11 @@ class TrainState(NamedTuple):
     adam: Any
 
     @staticmethod
-    def init(parameters: Any) -> "TrainState":
+    def init(parameters: Any) -> TrainState:
         shapes = jax.eval_shape(_ADAM.init, parameters)
         return TrainState(parameters, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
 
-    def fit(self, loss: Callable[[Any, Array], Array], minibatches: Array, rate: Any) -> "TrainState":
+    def fit(self, loss: Callable[[Any, Array], Array], minibatches: Array, rate: Any) -> TrainState:
         """After a step on each minibatch of rows."""
 
         def update(state: TrainState, rows: Array) -> tuple[TrainState, None]:
@@ -108,7 +108,7 @@ class TrainState(NamedTuple):
 
         return jax.lax.scan(update, self, minibatches)[0]
 
-    def rescaled(self, factor: Array, shift: Any) -> "TrainState":
+    def rescaled(self, factor: Array, shift: Any) -> TrainState:
         return self._replace(parameters=self.parameters.rescaled(factor, shift))
 
 
@@ -119,10 +119,10 @@ class Normaliser(NamedTuple):
     values: Moments
 
     @staticmethod
-    def init(problem: SampledProblem) -> "Normaliser":
+    def init(problem: SampledProblem) -> Normaliser:
         return Normaliser(Moments.unknown(problem.input_shape.shape[1:]), Moments.unknown())
 
-    def including(self, features: Array, targets: Array) -> tuple["Normaliser", Array, Array]:
+    def including(self, features: Array, targets: Array) -> tuple[Normaliser, Array, Array]:
         """The new statistics, and the factor and shift that leave a critic's predictions as they were."""
         old, new = self.values, self.values.including(targets.ravel(), MEMORY)
         inputs = self.inputs.including(features.reshape(-1, features.shape[-1]).astype(float))

@@ -18,7 +18,7 @@ class Perturbation(NamedTuple):
     half_width: Array
 
     @staticmethod
-    def around(unit: Array, std: Array, extent: Array) -> "Perturbation":
+    def around(unit: Array, std: Array, extent: Array) -> Perturbation:
         half_width = 3**0.5 * std
         low, high = jnp.maximum(unit - half_width, 0), jnp.minimum(unit + half_width, extent)
         return Perturbation((low + high) / 2, (high - low) / 2)

@@ -76,7 +76,7 @@ class _Actor(NamedTuple):
     def __call__(self, inputs: Array, valid: Array) -> Distribution:
         return Distribution(self.network(inputs).reshape(valid.shape), valid, self.log_std)
 
-    def annealed(self, temperature: Array) -> "_Actor":
+    def annealed(self, temperature: Array) -> _Actor:
         least, most = (temperature / FULL_STD_TEMPERATURE) ** 2, temperature / FALLING_STD_TEMPERATURE
         return self._replace(log_std=self.log_std.clip(jnp.log(least).clip(max=0), jnp.log(most).clip(max=0)))
 
@@ -237,7 +237,7 @@ class PPO(Agent):
         count = min(self.minibatches, rows)
         order = np.random.default_rng(0).permuted(np.tile(np.arange(rows), (self.epochs, 1)), axis=1)
         order = order[:, : rows // count * count].reshape(-1, rows // count)
-        return (order + (jax.random.bits(key) % rows).astype(int)) % rows
+        return ((jax.random.bits(key) % rows).astype(int) + order) % rows
 
 
 def _inputs(normaliser: Normaliser, context: Context, observations: Observation) -> tuple[Array, Array]:

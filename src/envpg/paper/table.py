@@ -32,7 +32,7 @@ class Run(NamedTuple):
     seconds: float
 
     @staticmethod
-    def of(plan: Plan) -> "Run":
+    def of(plan: Plan) -> Run:
         solution = plan.solution
         spent = solution.simulator_steps, round(solution.seconds, 2)
         return Run(solution.method, plan.site.reliability, solution.seed, plan.cost, *spent)

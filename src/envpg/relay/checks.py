@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+lazy import shapely
 
 from envpg.errors import InputError, SettingError
 from envpg.relay.frame import WIDEST_RADIUS, Frame, arcs
@@ -81,8 +82,6 @@ def check_planar(
 
 def check_zones(zones: Any, users: Users, frame: Frame, span: float) -> None:
     """Refuse zones that miss the site only because they are in other coordinates."""
-    import shapely
-
     if zones.is_empty or _near_site(zones, frame, span):
         return
     fault, first = "has no zone near the site", "the longitude" if users.geographic else "x"
@@ -104,8 +103,6 @@ def site_warnings(users: Users, bases: np.ndarray, zones: Any, frame: Frame, spa
 
 
 def _near_site(zones: Any, frame: Frame, span: float) -> bool:
-    import shapely
-
     radius = 3 * (span or 1)
     return frame.shapes_in_plane(zones, radius).intersects(shapely.box(-radius, -radius, radius, radius))
 

@@ -15,7 +15,7 @@ class Demand(NamedTuple):
     points: np.ndarray  # [user, axis]
     shares: np.ndarray  # summing to 1
 
-    def summary(self, size: int, rng: np.random.Generator) -> "Demand":
+    def summary(self, size: int, rng: np.random.Generator) -> Demand:
         """At most `size` weighted points that stand for all of these."""
         if len(self.points) <= size:
             return self
@@ -36,7 +36,7 @@ class Demand(NamedTuple):
             chosen.append(int(gaps.argmax()))
         return self.points[chosen]
 
-    def k_means(self, count: int, summary: "Demand", rng: np.random.Generator) -> np.ndarray:
+    def k_means(self, count: int, summary: Demand, rng: np.random.Generator) -> np.ndarray:
         """The best of several restarts on the summary, refined to convergence on all the points."""
         tries = [summary._lloyd(summary._seed_centres(count, rng), MAX_ITERATIONS) for _ in range(RESTARTS)]
         best = min(tries, key=lambda centres: summary.shares @ _nearest(summary.points, centres)[1] ** 2)

@@ -33,7 +33,7 @@ class Columns(NamedTuple):
     weight: str | None = None
     id: str | None = None
 
-    def checked(self) -> "Columns":
+    def checked(self) -> Columns:
         if (self.x or self.y) and (self.lat or self.lon):
             raise InputError("Name the columns of x and y, or those of latitude and longitude, but not both")
         return self

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+lazy import pyproj
+lazy import shapely
 
 from envpg.relay.polygons import polygons_of, repeated_around, valid_union
 
@@ -40,8 +42,6 @@ class Flat:
         return 1.0
 
     def shapes_in_plane(self, shapes: Any, radius: float) -> Any:
-        import shapely
-
         return shapely.transform(valid_union(polygons_of(shapes)), self.to_plane)
 
 
@@ -54,7 +54,7 @@ class Globe:
     unit = "km"
 
     @staticmethod
-    def around(positions: np.ndarray) -> "Globe":
+    def around(positions: np.ndarray) -> Globe:
         """Centred on an approximate smallest enclosing cap, found with unit vectors, which do not wrap."""
         vectors = directions(positions)
         middle = vectors.mean(axis=0)
@@ -66,8 +66,6 @@ class Globe:
 
     @cached_property
     def _projection(self) -> Any:
-        import pyproj
-
         latitude, longitude = self.centre
         return pyproj.Proj(proj="aeqd", lat_0=latitude, lon_0=longitude, ellps="WGS84", units="km")
 
@@ -79,8 +77,6 @@ class Globe:
 
     def distances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Along geodesics."""
-        import pyproj
-
         first, second = np.broadcast_arrays(first, second)
         columns = (end[..., axis].ravel().tolist() for end in (first, second) for axis in (1, 0))
         return np.reshape(pyproj.Geod(ellps="WGS84").inv(*columns)[2], first.shape[:-1]) / 1000
@@ -90,8 +86,6 @@ class Globe:
 
     def shapes_in_plane(self, shapes: Any, radius: float) -> Any:
         """Polygons in longitude and latitude, as far as they lie within `radius` of the centre."""
-        import shapely
-
         latitude, longitude = self.centre
         north = np.degrees(1.1 * radius / EARTH_RADIUS)
         poleward = abs(latitude) + north

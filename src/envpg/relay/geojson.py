@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
+lazy import pyproj
+lazy import shapely
 
 from envpg.relay import users
 from envpg.relay.columns import Columns
@@ -28,7 +30,7 @@ def read_points(file: TextIO, columns: Columns) -> Sheet:
     document = _parsed(text)
     features = _features(document)
     numbers = list(range(1, len(features) + 1))
-    points = np.array(list(map(_point, features, numbers)))
+    points = np.array(list(map(_point, features, numbers, strict=True)))
     longitudes, latitudes = _ReferenceSystem(document).to_degrees(points).T
     found = {"lat": latitudes, "lon": longitudes}
 
@@ -71,8 +73,6 @@ def read_zones(path: str | Path, geographic: bool) -> Any:
         >>> envpg.relay.read_zones("zones.geojson", geographic=False).area
         2.0
     """
-    import shapely
-
     with opened(path) as file:
         document = _parsed(file.read())
         zones = [zone for pair in enumerate(_features(document), 1) for zone in _polygons(*pair)]
@@ -92,8 +92,6 @@ def read_zones(path: str | Path, geographic: bool) -> Any:
 
 def _polygons(number: int, feature: dict[str, Any]) -> list[Any]:
     """A feature's polygons. RFC 7946 allows a null geometry, which has none."""
-    import shapely
-
     if feature.get("geometry", {}) is None:
         return []
     try:
@@ -143,8 +141,6 @@ class _ReferenceSystem:
     def __init__(self, document: dict[str, Any]) -> None:
         self.transformer: Any = None
         if document.get("crs"):
-            import pyproj
-
             with _crs_errors():
                 name = document["crs"]["properties"]["name"]
                 self.transformer = pyproj.Transformer.from_crs(name, "OGC:CRS84", always_xy=True)
@@ -159,8 +155,6 @@ class _ReferenceSystem:
 
 @contextmanager
 def _crs_errors() -> Iterator[None]:
-    import pyproj
-
     try:
         yield
     except pyproj.exceptions.ProjError, KeyError, TypeError:

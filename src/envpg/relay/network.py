@@ -79,7 +79,7 @@ class RelayNetwork(Model):
     def simulator(self, design: Design) -> Simulator:
         return RelaySimulator(self)
 
-    def interior(self) -> "RelayNetwork":
+    def interior(self) -> RelayNetwork:
         return eqx.tree_at(lambda net: (net.users, net.shares), self, (self.users[:0], self.shares[:0]))
 
     def code(self, design: Design) -> str:

@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Circle, Patch, PathPatch
 from matplotlib.path import Path as Outline
 from matplotlib.ticker import MaxNLocator
+lazy import shapely
 
 from envpg.relay.plan import Plan
 from envpg.relay.polygons import polygons_of
@@ -144,8 +145,6 @@ def _draw_users(axes: Axes, plan: Plan, users: np.ndarray, targets: np.ndarray, 
 
 
 def _draw_zones(axes: Axes, site: Site, shift: Any) -> None:
-    import shapely
-
     zones = site.frame.shapes_in_plane(site.no_fly, 3 * (site.span or 1))
     for polygon in polygons_of(shapely.orient_polygons(zones)):
         rings = [

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import shapely
 
 from envpg.relay.polygons import polygons_of, repeated_around
 from envpg.relay.site import Site
-
-if TYPE_CHECKING:
-    from envpg import Solution
+lazy from envpg import Solution
 
 LEFT_OUT = -1
 MAX_NAMES = 5  # names in one message
@@ -96,8 +94,6 @@ class Routes:
         return found
 
     def _in_zones(self, places: np.ndarray) -> np.ndarray:
-        import shapely
-
         if self.site.users.geographic:
             zones = repeated_around(self.site.no_fly, self.site.frame.centre)
             return shapely.intersects_xy(zones, places[:, 1], places[:, 0])
@@ -124,7 +120,7 @@ class Plan(Routes):
         k_means_cost: The cost of weighted k-means with optimal routes, ignoring the limits.
     """
 
-    solution: "Solution"
+    solution: Solution
     relay_costs: np.ndarray
     user_costs: np.ndarray
     k_means_cost: float

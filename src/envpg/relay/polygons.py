@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy import shapely
 
 # A site within this many degrees of longitude of a shape is near it: the widest region, at 70° north.
 NEAR = 30
@@ -21,8 +22,6 @@ def polygons_of(shapes: Any) -> list[Any]:
 
 def parts_of(shapes: Any) -> list[Any]:
     """The points, lines and polygons in some geometries, however deeply they are collected."""
-    import shapely
-
     parts = shapely.get_parts(shapes)
     while (shapely.get_type_id(parts) >= shapely.GeometryType.MULTIPOINT).any():
         parts = shapely.get_parts(parts)
@@ -30,8 +29,6 @@ def parts_of(shapes: Any) -> list[Any]:
 
 
 def valid_union(polygons: Any) -> Any:
-    import shapely
-
     return shapely.union_all(shapely.make_valid(polygons, method="structure", keep_collapsed=False))
 
 
@@ -41,7 +38,6 @@ def repeated_around(shapes: Any, centre: np.ndarray | None) -> Any:
     GeoJSON takes an edge from 179 to -179 the long way round. If the short way passes near the site's
     `centre`, that is what was meant. Without a centre, every edge goes the short way.
     """
-    import shapely
 
     def area(ring: Any) -> Any:
         points = _unwrapped(shapely.get_coordinates(ring), centre)
@@ -61,8 +57,6 @@ def reprojected(
 
     `angles` says that their own coordinates are degrees too, on another datum.
     """
-    import shapely
-
     rings, owners = shapely.get_rings(polygons, return_index=True)
     points, ring_numbers = shapely.get_coordinates(rings, return_index=True)
     for _ in range(MAX_BISECTIONS):
@@ -91,8 +85,6 @@ def _short_way(differences: np.ndarray) -> np.ndarray:
 
 def _cut_at_meridian(polygon: Any) -> list[Any]:
     """As RFC 7946 asks, so that no edge can later be taken the long way round."""
-    import shapely
-
     west, _, east, _ = polygon.bounds
     if east - west <= 180:
         return [polygon]

@@ -15,6 +15,7 @@ from envpg.relay.clusters import Demand
 from envpg.relay.network import RangeLimits, RelayNetwork
 from envpg.relay.radio import Radio, power, squared_distances
 from envpg.relay.site import LOWEST_ALTITUDE, Site
+lazy from envpg.relay.zones import Zones, signed_distances
 
 # Relays may stand this share of the site's size outside its box, which can change where failed hops land.
 BOX_PADDING = 0.05
@@ -34,8 +35,6 @@ class Builder:
         margin = BOX_PADDING * site.span + (site.min_separation or 0) * site.all_relays**0.5 / 2
         self.box, self.zones = site.corners + np.array([[-margin], [margin]]), None
         if site.no_fly is not None:
-            from envpg.relay.zones import Zones
-
             self.zones = Zones(site, self.box)
             self.box = self.zones.box
 
@@ -187,8 +186,6 @@ class Builder:
 
             limits["min_separation"] = separation
         if (zones := self.zones) is not None and len(zones.edges):
-            from envpg.relay.zones import signed_distances
-
             scale = 0.1 * np.ptp(self.box, axis=0).max()
             limits["no_fly"] = lambda design: (
                 1 + (zones.clearance - signed_distances(design["relays"], zones.edges)) / scale

@@ -18,7 +18,7 @@ class Radio(NamedTuple):
     free_space: Any  # the loss over one unit of length
 
     @staticmethod
-    def of(site: Site) -> "Radio":
+    def of(site: Site) -> Radio:
         terrain = Terrain(*map(np.array, TERRAINS[site.air_to_ground])) if site.air_to_ground else None
         free_space = (4 * np.pi * site.frequency * 1e9 * site.metres / LIGHT_SPEED) ** 2
         weight = np.array(site.backhaul_weight, float)

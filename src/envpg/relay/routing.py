@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+lazy from scipy.spatial import KDTree
 
 from envpg import Design, Interval, Solution, TablePolicy, generalised_q, optimal_policy
 from envpg.relay.clusters import Demand
@@ -99,8 +100,6 @@ def _learned_routes(builder: Builder, solution: Solution) -> Routed:
 
 def _needed_ranges(builder: Builder, design: Design) -> tuple[np.ndarray, np.ndarray]:
     """The shortest access range for each user, and the shortest backhaul range for each relay."""
-    from scipy.spatial import KDTree
-
     site, network = builder.site, builder.network(builder.demand, None)
     with jax.enable_x64(True):
         targets = network.targets(design)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import shapely
 
 from envpg.errors import InputError
 from envpg.parcels import each_result
@@ -34,6 +35,9 @@ from envpg.runs.folder import (
     writing,
 )
 from envpg.runs.result import DAMAGE, plain, reading, write_result
+lazy from envpg.relay.files import write_plan
+lazy from envpg.relay.picture import save_curve
+lazy from envpg.relay.planner import plan_relays
 
 PLAN_FILES = *SOLUTION_FILES, "relays.csv", "routes.csv", "left_out.csv", "plan.geojson", "plan.png"
 CURVE_FILES = RESULT, "report.html", "curve.csv", "curve.png"
@@ -155,8 +159,6 @@ def carry_on_plans(
         raise InputError(
             f"{run / CHECKPOINTS} is damaged or of another release ({error!r}): start again with --force"
         ) from None
-    from envpg.relay.planner import plan_relays
-
     if counts is None:
         plan = plan_relays(
             site, **options, progress=progress, executor=executor, checkpoints=run / CHECKPOINTS
@@ -180,8 +182,6 @@ def _plan_curve(
     executor: Executor | None,
     inputs: list[Path],
 ) -> dict[str, Any]:
-    from envpg.relay.planner import plan_relays
-
     def rows() -> list[dict[str, Any]]:
         return [json.loads(path.read_bytes()) for path in map(row_file, counts) if path.exists()]
 
@@ -207,8 +207,6 @@ def _plan_curve(
 
 
 def _save_curve_run(rows: list[dict[str, Any]], run: Path, inputs: list[Path]) -> dict[str, Any]:
-    from envpg.relay.picture import save_curve
-
     counts = [row["relays"] for row in rows]
     _discard_other_plans(run, counts)
     with writing(run, CURVE_FILES, True, inputs) as draft:
@@ -222,8 +220,6 @@ def _save_curve_run(rows: list[dict[str, Any]], run: Path, inputs: list[Path]) -
 
 
 def _save_plan(plan: Any, folder: Path, inputs: list[Path]) -> dict[str, Any]:
-    from envpg.relay.files import write_plan
-
     with (
         resumable(folder),
         writing(place_for(folder, plan.solution.status), PLAN_FILES, True, inputs) as draft,
@@ -248,8 +244,6 @@ def _read_site(settings: dict[str, Any], run: Path) -> Site:
         positions, weights = arrays["positions"], arrays["weights"]
     users = Users(positions, weights, tuple(saved["ids"]), saved["geographic"], saved["unit"])
     if zones is not None:
-        import shapely
-
         zones = shapely.from_wkb(zones)
     settings.update(users=users, no_fly=zones)
     return Site(**settings)

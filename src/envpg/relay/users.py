@@ -46,7 +46,7 @@ class Users:
         ids: Sequence[str] | None = None,
         *,
         geographic: bool | None = None,
-    ) -> "Users":
+    ) -> Users:
         """Build users from arrays.
 
         Args:

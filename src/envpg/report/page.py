@@ -23,7 +23,7 @@ class Picture(NamedTuple):
     source: str
 
     @staticmethod
-    def of(title: str, data: bytes, kind: str) -> "Picture":
+    def of(title: str, data: bytes, kind: str) -> Picture:
         return Picture(title, f"data:image/{kind};base64,{base64.b64encode(data).decode()}")
 
 

@@ -21,7 +21,7 @@ class Fingerprint(NamedTuple):
         return texts | {f"episodes/{name}": array for name, array in self.episodes.items()}
 
     @staticmethod
-    def of(arrays: Mapping[str, np.ndarray]) -> "Fingerprint":
+    def of(arrays: Mapping[str, np.ndarray]) -> Fingerprint:
         episodes = under("episodes", arrays)
         return Fingerprint(
             str(arrays["statement"]), str(arrays["program"]), str(arrays["compiler"]), episodes

@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+lazy from filelock import FileLock, Timeout
+
 from envpg.errors import InputError, WorkerError
 
 # Its presence marks a whole run, so it is the first file to go and the last to arrive.
@@ -24,8 +26,6 @@ _DRAFT, _LOCK = ".draft-", ".envpg-lock"
 @contextmanager
 def held(folder: Path) -> Iterator[None]:
     """No other run may write here meanwhile. The system frees the lock of a process that dies."""
-    from filelock import FileLock, Timeout
-
     lock = FileLock(folder / _LOCK, timeout=0)
     with _writable(folder):
         created = not folder.exists()

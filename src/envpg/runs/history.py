@@ -3,14 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+lazy import pandas
 
 from envpg.core.layout import entries
-
-if TYPE_CHECKING:
-    import pandas
 
 
 class Record(NamedTuple):
@@ -33,13 +31,13 @@ class History:
     design: dict[str, np.ndarray]
 
     @staticmethod
-    def of(records: list[Record]) -> "History":
+    def of(records: list[Record]) -> History:
         _, steps, costs, norms, designs = zip(*records, strict=True)
         paths = {name: np.array([design[name] for design in designs]) for name in designs[0]}
         return History(np.array(steps), np.array(costs), np.array(norms), paths)
 
     @staticmethod
-    def joined(histories: list["History"]) -> "History":
+    def joined(histories: list[History]) -> History:
         """Of solves with the same parameters, one after another."""
         columns = {
             name: np.concatenate([each._columns()[name] for each in histories])
@@ -51,7 +49,7 @@ class History:
         return History(**columns, design=paths)
 
     @staticmethod
-    def read(path: Path) -> "History":
+    def read(path: Path) -> History:
         with np.load(path) as arrays:
             paths = under("design", arrays)
             return History(arrays["simulator_steps"], arrays["cost"], arrays["gradient_norm"], paths)
@@ -59,10 +57,8 @@ class History:
     def write(self, path: Path) -> None:
         np.savez(path, **self._columns(), **{f"design/{name}": path for name, path in self.design.items()})  # type: ignore[arg-type]
 
-    def to_frame(self) -> "pandas.DataFrame":
+    def to_frame(self) -> pandas.DataFrame:
         """A row for each record, and a column for each number of the design, such as "k[2]"."""
-        import pandas
-
         columns = self._columns()
         for name, path in self.design.items():
             for label, index in entries(name, path.shape[1:]):

@@ -13,6 +13,7 @@ import numpy as np
 from envpg.errors import InputError
 from envpg.runs.folder import CHECKPOINTS, RESULT
 from envpg.runs.history import History
+lazy from envpg.report.page import curve_page, run_page
 
 # docs/runs.md states each format. Every later release must open them all.
 FORMAT = 3
@@ -53,8 +54,6 @@ def write_result(result: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def page_of(result: dict[str, Any], folder: Path) -> str:
-    from envpg.report.page import curve_page, run_page
-
     if "curve" in result:
         return curve_page(result["curve"], folder / "curve.png")
     return run_page(

@@ -6,9 +6,11 @@ import warnings
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib import pyplot
+lazy from matplotlib.figure import Figure
 
 from envpg.core.constraints import ConstraintResult
 from envpg.core.controller import Controller
@@ -31,9 +33,8 @@ from envpg.runs.folder import (
 from envpg.runs.history import History
 from envpg.runs.policies import from_arrays, to_arrays
 from envpg.runs.result import plain, reading, write_result
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from envpg.report.figures import all_panels
+lazy from envpg.report.page import run_page
 
 _AS_THEY_ARE = "status", "method", "seed", "on_bounds", "simulator_steps", "seconds"
 NAMED = 12  # in a message
@@ -95,18 +96,12 @@ class Solution:
         return "\n".join(lines + [f"warning: {warning}" for warning in self.warnings])
 
     def _repr_html_(self) -> str:
-        from envpg.report.page import run_page
-
         page = html.escape(run_page(plain(_result(self)), self.history))
         # A frame keeps the page's style out of the notebook.
         return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 40rem; border: 0"></iframe>'
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The report's figures, as one figure of pyplot's."""
-        from matplotlib import pyplot
-
-        from envpg.report.figures import all_panels
-
         return all_panels(self.history, self.cost, pyplot.figure(layout="constrained"))
 
     def save(self, folder: str | Path, *, force: bool = False) -> None:

@@ -83,9 +83,9 @@ class Schedule(NamedTuple):
         """The share of the annealing that one iteration covers."""
         return (self.end - self.begin) / self.iterations
 
-    def part(self, first: int, last: int) -> "Schedule":
+    def part(self, first: int, last: int) -> Schedule:
         return Schedule(self.annealing, last - first, *(self.begin + self.pace * n for n in (first, last)))
 
-    def split(self, parts: int = PARTS) -> list["Schedule"]:
+    def split(self, parts: int = PARTS) -> list[Schedule]:
         marks = sorted({self.iterations * part // parts for part in range(parts + 1)})
         return [self.part(*pair) for pair in pairwise(marks)]

@@ -17,13 +17,13 @@ class Dense(NamedTuple):
     def times(self, vector: Array) -> Array:
         return self.matrix @ vector
 
-    def scaled(self, factor: Array) -> "Dense":
+    def scaled(self, factor: Array) -> Dense:
         return Dense(factor * self.matrix)
 
-    def initialised(self, level: Array) -> "Dense":
+    def initialised(self, level: Array) -> Dense:
         return Dense(jnp.where(self.matrix.any(), self.matrix, level * jnp.eye(len(self.matrix))))
 
-    def plus(self, step: Array, partner: Array) -> "Dense":
+    def plus(self, step: Array, partner: Array) -> Dense:
         return Dense(self.matrix + jnp.outer(step, partner) + jnp.outer(partner, step))
 
 
@@ -37,14 +37,14 @@ class Limited(NamedTuple):
     def times(self, vector: Array) -> Array:
         return self.level * vector + self.partners @ vector @ self.steps + self.steps @ vector @ self.partners
 
-    def scaled(self, factor: Array) -> "Limited":
+    def scaled(self, factor: Array) -> Limited:
         return Limited(factor * self.level, self.steps, factor * self.partners)
 
-    def initialised(self, level: Array) -> "Limited":
+    def initialised(self, level: Array) -> Limited:
         kept = (self.level > 0) & ~self.steps[-1].any()
         return Limited(jnp.where(kept, self.level, level), kept * self.steps, kept * self.partners)
 
-    def plus(self, step: Array, partner: Array) -> "Limited":
+    def plus(self, step: Array, partner: Array) -> Limited:
         rows = jax.tree.map(lambda old, new: jnp.roll(old, 1, 0).at[0].set(new), self[1:], (step, partner))
         return Limited(self.level, *rows)
 

@@ -141,7 +141,7 @@ class SuccessiveHalving(NamedTuple):
             states.append(self.method.start(space.to_unit(numbers), _seed(rng)))
         for _ in range(round_.moves):
             # The lower of two draws favours the best without starving the rest.
-            parent = leaders[rng.integers(len(leaders), size=2).min()]
+            parent = leaders[int(rng.integers(len(leaders), size=2).min())]
             design = moves.move(
                 self.parameters,
                 space.unflatten(space.numbers(parent.unit)),

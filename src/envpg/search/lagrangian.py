@@ -30,10 +30,10 @@ class Lagrangian(NamedTuple):
     gap: Any  # how far the last round was from the end
 
     @staticmethod
-    def begin(violations: int) -> "Lagrangian":
+    def begin(violations: int) -> Lagrangian:
         return Lagrangian(np.zeros(violations), np.array(0.0), np.array(0.0), np.array(np.inf))
 
-    def first(self, count: int) -> "Lagrangian":
+    def first(self, count: int) -> Lagrangian:
         return self._replace(multipliers=self.multipliers[:count])
 
     def reaches(self, violation: Any) -> Any:
@@ -54,10 +54,10 @@ class Lagrangian(NamedTuple):
         return (self.size > 0) & ((violation <= ALLOWED_VIOLATION).all() & tight | hopeless)
 
     def is_too_stiff(self, violation: Array, size: Array) -> Array:
-        """Whether the penalty was scaled to a far larger cost, so that a descent would stall along a bound."""
+        """Whether the penalty was scaled to a far larger cost, so that a descent stalls along a bound."""
         return (size > 0) & (size < SHRUNK * self.size) & (violation <= NEARLY_FEASIBLE).all()
 
-    def next_round(self, violation: Array, size: Array, rested: Array) -> "Lagrangian":
+    def next_round(self, violation: Array, size: Array, rested: Array) -> Lagrangian:
         """`size` is that of the cost, and counts only the first time."""
         gap = abs(self._counted(violation)).max()
         size = jnp.where(self.size > 0, self.size, jnp.where(size > 0, size, 1.0))

@@ -70,7 +70,7 @@ def neighbours(space: DesignSpace, numbers: Floats, rng: np.random.Generator) ->
         chosen = rng.choice(places, min(len(places), rng.geometric(0.6)), replace=False)
         return changed(
             *(
-                (place, rng.choice([-1, 1]) * round(_log_uniform((1, spans[place] + 0.49), rng)))
+                (place, int(rng.choice([-1, 1])) * round(_log_uniform((1, spans[place] + 0.49), rng)))
                 for place in chosen
             )
         )

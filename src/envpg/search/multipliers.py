@@ -41,7 +41,7 @@ class Multipliers(NamedTuple):
     reported: Any  # all, from before the last evaluations, whose moving targets wind them up
 
     @staticmethod
-    def init(constraints: Constraints) -> "Multipliers":
+    def init(constraints: Constraints) -> Multipliers:
         zeros = np.zeros(constraints.size, np.float32)
         expected, design = np.split(zeros, [constraints.expected])
         targets = expected + np.float32(FIRST_TARGET)
@@ -70,7 +70,7 @@ class Multipliers(NamedTuple):
         cost_scale: Array,
         temperature: Array,
         share_of_run: Array,
-    ) -> "Multipliers":
+    ) -> Multipliers:
         """After a batch with these totals of the auxiliary costs."""
         known, violation = self.cost_scale > 0, constraints.expected_violation(totals)
         scale = jnp.where(known, self.cost_scale, jnp.where(cost_scale > 0, cost_scale, 1.0))
@@ -87,7 +87,7 @@ class Multipliers(NamedTuple):
 
     def for_design(
         self, constraints: Constraints, space: DesignSpace, unit: Array, usual_norm: Array, rate: Array
-    ) -> tuple["Multipliers", Any]:
+    ) -> tuple[Multipliers, Any]:
         """With the gradient of the penalty, beside one of the cost that has this usual norm."""
         if not constraints.functions:
             return self, 0.0
@@ -109,7 +109,7 @@ class Multipliers(NamedTuple):
         )
         return moved, estimates @ jacobian
 
-    def retargeted(self, miss: np.ndarray) -> "Multipliers":
+    def retargeted(self, miss: np.ndarray) -> Multipliers:
         """After an evaluation whose violations were this much higher than wanted."""
         return self._replace(
             targets=(self.targets - TARGET_RATE * miss.clip(*MISSES)).clip(*TARGETS).astype(np.float32)

@@ -35,18 +35,18 @@ class DesignState(NamedTuple):
     deferred_rate: Array  # summed over iterations that had no gradient
 
     @staticmethod
-    def init(optimiser: optax.GradientTransformation, unit: Array) -> "DesignState":
+    def init(optimiser: optax.GradientTransformation, unit: Array) -> DesignState:
         zero = jnp.zeros((), unit.dtype)
         return DesignState(unit, optimiser.init(unit), zero, zero)
 
     def step(
         self, optimiser: optax.GradientTransformation, gradient: Array, rate: Array, extent: Array
-    ) -> "DesignState":
+    ) -> DesignState:
         direction, state = optimiser.update(gradient, self.optimiser_state, self.unit)
         rate = jnp.minimum(rate + self.deferred_rate, jnp.maximum(rate, LONGEST_STEP))
         unit = (self.unit - rate * direction).clip(0, extent)
         return DesignState(unit, state, jnp.linalg.norm(gradient), 0 * self.deferred_rate)
 
-    def skip(self, rate: Array) -> "DesignState":
+    def skip(self, rate: Array) -> DesignState:
         """Without a gradient. The next step makes up for it, so that rare gradients still cross the box."""
         return self._replace(deferred_rate=self.deferred_rate + rate)

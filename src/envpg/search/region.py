@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+lazy from scipy.optimize import minimize
 
 from envpg.core.compiling import compiled
 from envpg.core.constraints import ALLOWED_VIOLATION, Constraints
@@ -68,8 +69,6 @@ class Region:
         return next(filter(self.holds, tries), unit)
 
     def _projected(self, unit: Floats, margins: Any) -> Floats:
-        from scipy.optimize import minimize
-
         def distance(point: Floats) -> tuple[float, Floats]:
             return ((point - unit) ** 2).sum() / 2, point - unit
 
