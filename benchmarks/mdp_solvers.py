@@ -1,6 +1,8 @@
 """`exact` on large models, beside QuantEcon and mdpsolver.
 
-    python benchmarks/mdp_solvers.py solve|gradient|design|million       needs quantecon and mdpsolver
+    python benchmarks/mdp_solvers.py solve|gradient|design|million       needs quantecon
+
+mdpsolver is timed if its extra is installed.
 
 Every solver starts from arrays in memory and must reach the same accuracy, which is checked.
 Times are the best of a few calls. Compilation, by JAX or Numba, is reported apart.
@@ -11,6 +13,7 @@ import resource
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 
 import numpy as np
 from large_models import MODELS, PARAMETERS, random_model
@@ -50,6 +53,8 @@ def plain_problem(model):
 
 
 def mdpsolver_seconds(model):
+    if not find_spec("mdpsolver"):
+        return np.nan
     import mdpsolver
 
     successors, probabilities, costs = (array.tolist() for array in model.plain()[:3])

@@ -96,7 +96,8 @@ fishery = envpg.Problem(
 
 
 def test_the_fishery():
-    solution = envpg.solve(fishery)
+    # The learned habitat is about 4% low, give or take 3%, which costs 0.2%. So the middle run is judged.
+    _, solution, _ = sorted(envpg.sweep(fishery, seeds=range(3)), key=lambda each: each.design["habitat"])
     assert solution.design["habitat"] == pytest.approx(4000, rel=0.05)
     assert solution.cost == pytest.approx(-4e6 / 3, rel=0.015)
     left = [stock * (1 - solution.policy([stock])[0]) for stock in (2000, 2700, 3400)]

@@ -138,7 +138,16 @@ class Hidden(Rod):
         return super().step(action)[0], reward, False, False, {}
 
 
-@pytest.mark.parametrize(("make", "verdict"), [(Rod, "agree"), (Hidden, "disagree")])
+class Scattered(Rod):
+    """From one start, the time would tell the state, and a critic could not learn what the state is worth."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(0.2, 2)
+        return self._get_obs(), {}
+
+
+@pytest.mark.parametrize(("make", "verdict"), [(Scattered, "agree"), (Hidden, "disagree")])
 def test_the_full_check_compares_steps_with_episodes(make, verdict):
     found = envpg.check(problem(make, setter("z"), horizon=5), steps=60_000)
     assert f"gradient {verdict} (z: " in str(found)

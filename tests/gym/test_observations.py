@@ -99,7 +99,7 @@ def test_copies_that_share_their_design_get_the_right_gradient():
             return settings["z"] ** 2
 
     shared = problem(Shared, apply=lambda env, design: settings.update(design))
-    low, high = envpg.value_and_grad(shared, {"z": 0.3}, steps=20_000).gradient_interval["z"]
+    low, high = envpg.value_and_grad(shared, {"z": 0.3}, steps=100_000).gradient_interval["z"]
     assert 2.7 < low < 3 < high < 3.3
 
 

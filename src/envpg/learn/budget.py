@@ -9,7 +9,7 @@ from envpg.search.halving import Round, Rung, most_runs, single_rounds
 
 LEADERS = 2  # go on from each rung
 # Both rungs of a round get equal steps. The opening and the final each get so many rounds' worth.
-OPENING_AND_FINAL = 2
+OPENING_AND_FINAL = 1.5
 # The share of a candidate's steps that goes to its evaluation. The rung that picks leaders must rank closely.
 SCREENING, RANKING = 0.3, 0.58
 # From several starts: the share for evaluation, the most parts, and the fewest episodes in a part.
@@ -62,7 +62,7 @@ class Search(NamedTuple):
             return Rung(Effort(schedule._replace(iterations=iterations), evaluation), survivors)
 
         half, long = self.round_steps / 2, OPENING_AND_FINAL * self.round_steps
-        opening = one_start(max(long, shape.steps), shape, self.opening)
+        opening = one_start(max(int(long), shape.steps), shape, self.opening)
         if self.starts > 1:
             opening = [
                 Round(
