@@ -1,5 +1,6 @@
 """A plant sized under the user's own rule."""
 
+import itertools
 import json
 import threading
 from dataclasses import replace
@@ -271,3 +272,30 @@ def test_a_controller_and_a_start_from_the_command_line(tmp_path, monkeypatch, c
     errors = capsys.readouterr().err
     assert "did you mean 'gain'" in errors
     assert "no envpg.Controller named 'cart': it has rule" in errors
+
+
+class Year(envpg.Simulator):
+    """It costs 1 + (action - 2)² over 8,760 steps, and reads no design."""
+
+    action_space = Box(0, 10, ())
+
+    def reset(self, design, key):
+        return 0.0
+
+    def step(self, state, action, design, key):
+        return envpg.Step(state, (1 + (action - 2) ** 2) / 8760)
+
+
+def test_year_long_episodes_and_a_size_that_only_the_rule_reads():
+    problem = envpg.Problem({"pump": envpg.Real(0, 10)}, Year(), envpg.FiniteHorizon(8760))
+    controller = envpg.Controller(lambda state, design: design["pump"])
+    assert envpg.solve(problem, controller=controller).design["pump"] == pytest.approx(2, abs=0.02)
+    with pytest.raises(envpg.InputError, match="raise steps to 3,504,000"):
+        envpg.solve(problem, controller=controller, steps=200_000)
+
+
+def test_copies_of_a_rule_share_its_jitted_functions():
+    traces = itertools.count()
+    half = jax.jit(lambda x: -x / 2 + 0 * next(traces))
+    envpg.evaluate(host_cart(), {"gain": 1}, envpg.Controller(lambda x, design: half(x)), steps=20_000)
+    assert next(traces) == 1

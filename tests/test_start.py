@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from problems import cart, leaving
@@ -64,7 +63,7 @@ def test_a_plain_design_picks_the_basin_of_a_local_search(z):
 
     problem = envpg.Problem({"z": envpg.Real(-2, 2)}, envpg.TabularModel(tables), envpg.AverageCost())
     found = envpg.solve(problem, envpg.Exact(starts=1, moves=0), start={"z": z})
-    assert found.design["z"] == pytest.approx(jnp.sign(z), abs=1e-5)
+    assert found.design["z"] == pytest.approx(np.sign(z), abs=1e-5)
 
 
 def test_a_learner_goes_on_from_an_exact_solution():

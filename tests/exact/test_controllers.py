@@ -48,9 +48,9 @@ SOFTMAX = Controller(softmax_rule, {"gain": envpg.Real(-2, 2)})
 
 
 def test_the_best_limit_and_its_table():
-    solution = envpg.solve(machine().with_controller(LIMIT))
+    solution = envpg.solve(machine(), controller=LIMIT)
     assert (solution.design, solution.cost) == ({"limit": 3}, pytest.approx(3.5))
-    assert solution.policy.actions.tolist() == [0, 0, 0, 1, 1, 1]
+    assert solution.policy.table.actions.tolist() == [0, 0, 0, 1, 1, 1]
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES, ids=str)
@@ -99,7 +99,7 @@ def test_a_probability_meets_its_closed_form(bound, best, cost):
     problem = machine(tables=tables, constraints={"use": envpg.Constraint("used", at_most=bound)})
     solution = envpg.solve(problem.with_controller(Controller(rule, {"p": envpg.Real(0, 1)})), LOCAL)
     assert (solution.design["p"], solution.cost) == pytest.approx((best, cost), rel=1e-4)
-    np.testing.assert_allclose(solution.policy.probabilities, [[1 - best, best]] * 2, rtol=1e-4)
+    np.testing.assert_allclose(solution.policy.table.probabilities, [[1 - best, best]] * 2, rtol=1e-4)
 
 
 def test_a_bound_on_an_expected_cost_moves_the_limit():

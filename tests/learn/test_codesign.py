@@ -29,11 +29,13 @@ def test_an_environment_is_stepped_by_hand():
     assert record.design["z"] == pytest.approx(0.4, abs=0.1)
 
 
-def test_the_optimiser_is_any_optax_transformation(tmp_path):
-    upward = optax.stateless(lambda gradient, _: -1 + 0 * gradient)
-    assert envpg.solve(cart(), envpg.Learn(optimiser=upward), steps=20_000).design["gain"] == pytest.approx(3)
+def test_the_optimiser_is_any_optax_optimiser(tmp_path):
+    downward = optax.stateless(lambda gradient, _: 0 * gradient - 1)
+    assert envpg.solve(cart(), envpg.Learn(optimiser=downward), steps=20_000).design["gain"] == pytest.approx(
+        0.2
+    )
     with pytest.raises(envpg.InputError, match="checkpoints="):
-        envpg.solve(cart(), envpg.Learn(optimiser=upward), out=tmp_path)
+        envpg.solve(cart(), envpg.Learn(optimiser=downward), out=tmp_path)
 
 
 def test_a_randomised_policys_episode_draws_afresh_at_each_step():
@@ -56,3 +58,28 @@ def test_episodes_are_summed_across_chunks():
         finished, running = _episode_sums(values[chunk], done[chunk], running)
         found += finished.ravel().tolist()
     assert (sorted(found), sum(found) + running.sum()) == (sorted(expected), values.sum())
+
+
+def test_an_optimiser_that_would_climb_is_refused():
+    with pytest.raises(envpg.InputError, match="climb"):
+        envpg.Learn(optimiser=optax.scale_by_adam())
+
+
+class Constant(envpg.DesignGradient):
+    def __init__(self, value):
+        self.value = value
+
+    def estimate(self, agent, state, context, batch, length, key):
+        return envpg.Estimate(self.value + 0 * context.unit)
+
+
+def test_a_part_of_the_users_own_is_never_stale(tmp_path):
+    def solved(**options):
+        return envpg.solve(cart(), envpg.Learn(gradient=gradient), steps=100_000, **options).design["gain"]
+
+    gradient = Constant(1e3)
+    assert solved(checkpoints=tmp_path) == pytest.approx(0.2)
+    gradient.value = -1e3
+    assert solved() > 2.5
+    with pytest.raises(envpg.InputError, match="other settings"):
+        solved(checkpoints=tmp_path)

@@ -78,7 +78,7 @@ def relay(
     unit_metres: Annotated[
         float | None, _option(COSTS, "The metres in one unit of x and y: by default as titled, or 1.")
     ] = None,
-    reliability: Annotated[float, _option(COSTS, "The chance that a hop reaches its target.")] = 1.0,
+    reliability: Annotated[float, _option(COSTS, "The probability that a hop reaches its target.")] = 1.0,
     sharpness: Annotated[
         float, _option(COSTS, "How strongly a missed hop favours near targets, per squared length.")
     ] = 100.0,

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import Jaxpr, Literal
 
 # These give some entries of their first input.
 _PICKS = {"gather", "dynamic_slice", "reshape", "broadcast_in_dim", "reduce_max", "reduce_min"}
@@ -19,9 +19,9 @@ def reached(jaxpr: Any, marked: Sequence[bool]) -> list[bool]:
         inputs = [id(variable) in touched for variable in equation.invars]
         outputs = [any(inputs)] * len(equation.outvars)
         if any(inputs) and equation.primitive.name == "jit":
-            outputs = reached(equation.params["jaxpr"].jaxpr, inputs)
+            outputs = reached(equation.params["jaxpr"], inputs)
         elif any(inputs) and equation.primitive.name == "cond" and not inputs[0]:
-            branches = (reached(branch.jaxpr, inputs[1:]) for branch in equation.params["branches"])
+            branches = (reached(branch, inputs[1:]) for branch in equation.params["branches"])
             outputs = list(map(any, zip(*branches, strict=True)))
         touched.update(id(variable) for variable, mark in zip(equation.outvars, outputs, strict=True) if mark)
     return [id(variable) in touched for variable in jaxpr.outvars]
@@ -32,8 +32,7 @@ def largest_integer(jaxpr: Any, sizes: Sequence[Any]) -> tuple[float, list[Any]]
 
     A size is an array with an entry for each number, or None where it is not known.
     """
-    inputs = [*jaxpr.constvars, *jaxpr.invars]  # Sizes may be given for the last alone.
-    known = dict(zip(map(id, inputs[::-1]), sizes[::-1], strict=False))
+    known = dict(zip(map(id, jaxpr.invars), sizes, strict=True))
 
     def size_of(atom: Any) -> Any:
         size = np.abs(np.asarray(atom.val, float)) if isinstance(atom, Literal) else known.get(id(atom))
@@ -45,7 +44,7 @@ def largest_integer(jaxpr: Any, sizes: Sequence[Any]) -> tuple[float, list[Any]]
         if name in ("jit", "cond"):
             inner = equation.params.get("branches") or [equation.params["jaxpr"]]
             peaks, results = zip(
-                *(largest_integer(each.jaxpr, given[name == "cond" :]) for each in inner), strict=True
+                *(largest_integer(each, given[name == "cond" :]) for each in inner), strict=True
             )
             known |= dict(zip(map(id, equation.outvars), map(_most, zip(*results, strict=True)), strict=True))
             largest = max(largest, *peaks)
@@ -100,10 +99,10 @@ def literals(jaxpr: Any) -> Iterator[Any]:
     atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
     yield from (atom.val for atom in atoms if isinstance(atom, Literal))
     for inner in _inner(jaxpr):
-        yield from getattr(inner, "consts", ())
-        yield from literals(getattr(inner, "jaxpr", inner))
+        yield from inner.consts
+        yield from literals(inner)
 
 
 def _inner(jaxpr: Any) -> list[Any]:
     parameters = jax.tree.leaves([list(equation.params.values()) for equation in jaxpr.eqns])
-    return [parameter for parameter in parameters if hasattr(parameter, "eqns")]
+    return [parameter for parameter in parameters if isinstance(parameter, Jaxpr)]

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from envpg.errors import InputError
 
 Perturb = Literal["step", "episode"]
+CHANGES_NOTHING = "The design changes nothing in the simulator"
 PER_EPISODE = "The design will be perturbed once per episode, which is safe but takes more steps"
 
 
@@ -52,7 +53,7 @@ def idle_findings(idle: list[str], free: int, advice: str = "") -> list[Finding]
         return [
             Finding(
                 "fault",
-                "The design changes nothing in the simulator",
+                CHANGES_NOTHING,
                 f"Check its names and its use. {advice}".strip(". "),
             )
         ]

@@ -59,9 +59,9 @@ class Layout:
                 design[slot.name] = slot.options[number] if slot.options else number
         return design
 
-    def gradient(self, slopes: Floats) -> dict[str, Any]:
+    def gradient(self, flat: Floats) -> dict[str, Any]:
         """A gradient as users get it. Discrete parameters have none."""
-        return Layout(tuple(slot for slot in self.slots if not slot.discrete)).design(slopes)
+        return Layout(tuple(slot for slot in self.slots if not slot.discrete)).design(flat)
 
     def labels(self) -> Iterator[tuple[str, Slot]]:
         """A name for each number in the flat vector, such as "k[2]"."""

@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import Jaxpr, Literal
 
 from envpg.core.dataflow import equations, literals
 
@@ -48,19 +48,15 @@ class Program:
 
     def _derivative(self) -> Hashable:
         """A custom rule may read a global, which shows only in the program of the derivative."""
-        count = len(self.jaxpr.constvars)
-        types = [variable.aval for variable in (*self.jaxpr.constvars, *self.jaxpr.invars)]
 
         def derivative(*inputs: Any) -> Any:
-            def call(*inputs: Any) -> Any:
-                return jax.core.eval_jaxpr(self.jaxpr, inputs[:count], *inputs[count:])
-
             tangents = (
                 x if jax.dtypes.issubdtype(x.dtype, np.inexact) else np.zeros(x.shape, jax.dtypes.float0)
                 for x in inputs
             )
-            return jax.jvp(call, inputs, tuple(tangents))
+            return jax.jvp(partial(jax.core.eval_jaxpr, self.jaxpr, []), inputs, tuple(tangents))
 
+        types = self.jaxpr.in_avals
         try:
             return _structure(
                 jax.make_jaxpr(derivative)(*(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in types))
@@ -71,16 +67,16 @@ class Program:
 
 def digest(array: Any) -> bytes:
     is_key = jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
-    return hashlib.sha256(np.ascontiguousarray(jax.random.key_data(array) if is_key else array).data).digest()
+    return hashlib.sha256(np.ravel(jax.random.key_data(array) if is_key else array).view(np.uint8)).digest()
 
 
 def _structure(value: Any) -> Any:
     """A jaxpr, or a parameter of one of its equations, as nested tuples."""
     if isinstance(value, tuple | list):
         return tuple(map(_structure, value))
-    if not hasattr(value, "eqns"):
+    if not isinstance(value, Jaxpr):
         return value
-    jaxpr, numbers = getattr(value, "jaxpr", value), dict[int, int]()
+    jaxpr, numbers = value, dict[int, int]()
 
     def atoms(*given: Any) -> tuple:
         return tuple(
@@ -88,7 +84,7 @@ def _structure(value: Any) -> Any:
             for x in given
         )
 
-    inputs = atoms(*jaxpr.constvars, *jaxpr.invars)
+    inputs = atoms(*jaxpr.all_invars)
     operations = tuple(
         (
             equation.primitive,
@@ -98,4 +94,4 @@ def _structure(value: Any) -> Any:
         )
         for equation in jaxpr.eqns
     )
-    return inputs, operations, atoms(*jaxpr.outvars), tuple(map(digest, getattr(value, "consts", ())))
+    return inputs, operations, atoms(*jaxpr.outvars), tuple(map(digest, jaxpr.consts))

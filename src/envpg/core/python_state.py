@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from numbers import Number
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -85,7 +85,9 @@ def copier(thing: Any, share_generators: bool = True) -> Callable[[], Any]:
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
-            if share_generators and isinstance(value, GENERATORS):
+            # Code and JAX's arrays never change. A copy would lose its file's name, or be compiled again.
+            is_fixed = isinstance(value, CodeType) or type(value).__module__.startswith("jaxlib")
+            if is_fixed or (share_generators and isinstance(value, GENERATORS)):
                 shared.append(value)
             return next((number for number, other in enumerate(shared) if value is other), None)
 

@@ -39,7 +39,7 @@ class Snapshot(eqx.Module):
         # stale. So it is not kept.
         self.constants = [_aligned(x) if isinstance(x, np.ndarray) else x for x in closed.consts]
         self.fields = jax.tree.leaves(arrays)
-        self.program = Program(closed.jaxpr, examples, results)
+        self.program = Program(closed.with_consts([]), examples, results)
 
     @property
     def arguments(self) -> tuple:
@@ -89,7 +89,7 @@ class Snapshot(eqx.Module):
             for x, like in pairs
         ]
         given = [leaf.position if isinstance(leaf, _Text) else leaf for leaf in jax.tree.leaves(wanted)]
-        outputs = jax.core.eval_jaxpr(self.program.jaxpr, self.constants, *self.fields, *given)
+        outputs = jax.core.eval_jaxpr(self.program.jaxpr, [], *self.constants, *self.fields, *given)
         return jax.tree.unflatten(jax.tree.structure(self.results), outputs)
 
 

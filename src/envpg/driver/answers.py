@@ -1,7 +1,6 @@
 """From the winner of a search to its policy, its cost measured afresh, and the numbers that did nothing."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +13,12 @@ from envpg.driver.evaluate import exact_cost
 from envpg.driver.sampled import ASSUMED_LENGTH, Measure, brief_steps, sampled_cost
 from envpg.envs.controller_policy import ControllerPolicy
 from envpg.envs.evaluation import num_envs_for
-from envpg.envs.host_env import HostEnv
 from envpg.envs.idle import idle_numbers
 from envpg.envs.jax_env import JaxEnv
 from envpg.envs.problem import SampledProblem
 from envpg.exact.controlled import controller_table
 from envpg.exact.method import Exact, ExactSearch
 from envpg.learn.method import Learner
-from envpg.learn.policies import NetworkPolicy
 from envpg.search.halving import Candidate
 from envpg.search.region import Region
 
@@ -42,9 +39,8 @@ def searched_answer(
 ) -> Answer:
     policy, assessment = search.answer(candidate)
     measure, unit = Measure.of(assessment), candidate.unit
-    if (
-        problem.expected_constraints and not candidate.feasible
-    ):  # Beside such multipliers the cost loses its digits.
+    if problem.expected_constraints and not candidate.feasible:
+        # Beside such multipliers the cost loses its digits.
         measure = exact_cost(problem, problem.space.numbers(unit), policy)
     suspects = [] if brief else _without_gradient(problem, region, unit, assessment.gradient)
     return Answer(
@@ -74,7 +70,7 @@ def sampled_answer(
     brief: bool,
 ) -> Answer:
     (state, unit), sampled, objective = candidate[:2], learner.problem, problem.objective
-    policy, player = learner.policy(state, unit), learner.player(state, unit)
+    player = learner.player(state, unit)
     steps = brief_steps(objective, steps) if brief else steps
     num_envs = num_envs_for(objective, steps, ASSUMED_LENGTH)
     (idle, suspects), used = _unread_and_unknown(problem, sampled), 0
@@ -91,9 +87,7 @@ def sampled_answer(
     if measure.means[0] == np.inf and not brief:
         what = "still has episodes that do not end: raise steps, or use Discounted or FiniteHorizon"
         raise SimulatorFault(what, problem.space.design_at(unit)).at_step(steps_so_far + measure.steps)
-    if isinstance(sampled.env, HostEnv) and isinstance(policy, NetworkPolicy):
-        policy = replace(policy, known_masks=sampled.env.known_masks(unit))
-    return Answer(policy, measure, idle)
+    return Answer(learner.policy(state, unit), measure, idle)
 
 
 def _as_given(problem: Problem, unit: Floats, table: Any) -> Policy:
@@ -124,7 +118,8 @@ def _without_gradient(problem: Problem, region: Region, unit: Floats, gradient: 
 def _unread_and_unknown(problem: Problem, sampled: SampledProblem) -> tuple[list[int], list[int]]:
     """The numbers that the simulator surely ignores, and those that only episodes can tell about."""
     free, env = _free_numbers(problem), sampled.env
-    if np.count_nonzero(problem.space.extent) < 2:  # The probes refuse a design that changes nothing.
+    # The probes refuse a design that changes nothing, unless a controller may read it.
+    if np.count_nonzero(problem.space.extent) < 2 and not problem.controller:
         return [], []
     if not isinstance(env, JaxEnv) or problem.controller:
         return [], [place for place, _ in free]

@@ -6,13 +6,13 @@ from typing import Any, Self
 from envpg.core.controller import Controller
 from envpg.core.policy import Policy
 from envpg.core.problem import Problem
-from envpg.driver.jobs import learners_setup
+from envpg.driver.jobs import Beginning, Config
 from envpg.driver.solve import stated
+from envpg.driver.start import Given, Start
 from envpg.errors import InputError
 from envpg.learn.algorithm import State
 from envpg.learn.method import learning
 from envpg.learn.settings import Learn
-from envpg.limits import MIN_STEPS, check_whole
 from envpg.runs.history import Record
 from envpg.search.annealing import Schedule
 from envpg.search.region import Region
@@ -30,6 +30,7 @@ class CoDesign:
         steps: The budget, which sets the size of a batch and the number of `iterations` in the annealing.
         seed: Equal seeds give equal iterations.
         controller: Your own rule, in place of a learned policy.
+        start: A solution, a run or some values, as for `solve`.
 
     Example:
         >>> class Aim(envpg.Simulator):
@@ -54,21 +55,22 @@ class CoDesign:
         steps: int = 1_000_000,
         seed: int = 0,
         controller: Controller | None = None,
+        start: Given = None,
     ) -> None:
-        self._problem, self._seed, method = stated(problem, controller), seed, method or Learn()
-        check_whole("steps", steps, MIN_STEPS)
-        check_whole("seed", seed, 0)
+        problem, method = stated(problem, controller), method or Learn()
         if not isinstance(method, Learn) or method.search or method.starts > 1:
             raise InputError(
-                f"CoDesign steps one learner: give it envpg.Learn() without starts or search, got {method!r}"
+                f"CoDesign steps one learner: give it Learn without starts or search, got {method!r}"
             )
-        setup, self._checking_steps = learners_setup(self._problem, region := Region(self._problem))
-        parts = method.parts(setup, steps)
-        self.iterations: int = max(1, (steps - self._checking_steps) // parts.shape.steps)
-        self._schedule, self._stack = Schedule(method.annealing_for(parts), self.iterations), ExitStack()
-        self._learner = self._stack.enter_context(
-            learning(setup.sampled, parts, region, self._checking_steps)
+        self._config = Config.of(problem, method, steps, seed, Start.of(problem, start))
+        setup, self._first_steps, _, is_warm, network = Beginning.of(
+            method, self._config, region := Region(problem)
         )
+        parts, self._stack = method.parts(setup, steps), ExitStack()
+        self.iterations: int = max(1, (steps - self._first_steps) // parts.shape.steps)
+        self._schedule = Schedule(method.annealing_for(parts, is_warm), self.iterations)
+        self._learner = self._stack.enter_context(learning(setup.sampled, parts, region, self._first_steps))
+        self._learner.first_network = network
 
     def __enter__(self) -> Self:
         return self
@@ -78,26 +80,28 @@ class CoDesign:
 
     def init(self) -> State:
         """The first state: a pytree of arrays, which holds the agent's state as `agent`."""
-        return self._learner.start(self._problem.space.to_unit(self._problem.example), self._seed)
+        problem = self._config.problem
+        return self._learner.start(
+            problem.space.to_unit(self._config.start.filled(problem)), self._config.seed
+        )
 
     def step(self, state: State) -> tuple[State, Record]:
         """Collect a batch, improve the policy, estimate the design gradient and step the design.
 
-        Past `iterations`, the hyperparameters keep their last values.
+        Args:
+            state: From `init` or `step`. Past `iterations`, the hyperparameters keep their last values.
 
         Returns:
             The next state, and a record of its design and its cost as training sees it.
         """
         learner, count = self._learner, int(state.iteration)
-        number = min(count, self.iterations - 1)
+        done = min(count + 1, self.iterations)
         state, info = learner.train(
-            state, self._schedule.part(number, number + 1), int(self._seed) << 32 | count
+            state, self._schedule.part(done - 1, done), self._config.seed << 32 | count
         )
-        unit, steps = learner.unit(state), self._checking_steps + (count + 1) * learner.parts.shape.steps
+        unit, steps = learner.unit(state), self._first_steps + (count + 1) * learner.parts.shape.steps
         cost, norm = float(info.cost) + learner.region.build_cost(unit)[0], float(state.design.gradient_norm)
-        return state, Record(
-            (number + 1) / self.iterations, steps, cost, norm, self._problem.space.design_at(unit)
-        )
+        return state, Record(done / self.iterations, steps, cost, norm, learner.problem.space.design_at(unit))
 
     def policy(self, state: State) -> Policy:
         """The policy that `solve` would return from this state."""

@@ -113,6 +113,7 @@ def evaluate(
     if controller is None and policy is None:
         raise InputError(NEEDS_POLICY)
     player, num_envs = (controller.player(), None) if controller else policy_player(policy, problem, sampled)
+    sampled = sampled.recompiling_for(policy) if isinstance(policy, Policy) else sampled
     found = sampled_cost(
         sampled, Region(problem), unit, player, steps - spent, seed, spent, num_envs=num_envs
     )

@@ -2,9 +2,9 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial, singledispatch
+from functools import partial
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -23,8 +23,10 @@ from envpg.exact.method import Exact, ExactSearch
 from envpg.exact.oracle import Oracle, OracleDescent
 from envpg.learn import warm_start
 from envpg.learn.method import learning
+from envpg.learn.networks import Moments, Network
 from envpg.learn.settings import Learn, Setup
 from envpg.limits import MIN_STEPS, check_whole
+from envpg.runs.policies import to_arrays
 from envpg.search.halving import Candidate, LocalMethod
 from envpg.search.region import Region
 
@@ -56,9 +58,10 @@ class Config(NamedTuple):
 
     def digest(self, job: Job) -> str:
         """Of all that a checkpoint depends on."""
-        identity, start = job.identity, (self.start.numbers.tolist(), self.start.policy is None)
+        identity, start = job.identity, self.start.numbers.tolist()
         stated = self.settings, self.steps, self.seed, start, identity.statement, identity.program
-        return fingerprint(repr((stated, version("envpg"), identity.compiler)), job.method_code)
+        policy = self.start.policy and to_arrays(self.start.policy)
+        return fingerprint(repr((stated, version("envpg"), identity.compiler)), policy, job.method_code())
 
 
 class Job(NamedTuple):
@@ -67,69 +70,85 @@ class Job(NamedTuple):
     identity: Identity
     # A candidate's answer, given the steps so far and whether to be brief.
     answer: Callable[[Candidate, int, bool], Answer]
-    method_code: Any = None  # what else of the problem the method runs, such as a model's simulator
+    method_code: Callable[[], Any] = tuple  # what else the method runs, such as a model's simulator
     steps_so_far: int = 0
 
 
-def job_for(config: Config, begins: bool = True) -> AbstractContextManager[Job]:
+@contextmanager
+def job_for(config: Config, begins: bool = True) -> Iterator[Job]:
     """A worker only runs candidates, and `begins` none."""
-    return contextmanager(_job)(config.settings, config, Region(config.problem), begins)
+    job = next(job for kind, job in _JOBS.items() if isinstance(config.settings, kind))
+    yield from job(config.settings, config, Region(config.problem), begins)
 
 
-def learners_setup(problem: Problem, region: Region) -> tuple[Setup, int]:
-    """With the steps that its checks took."""
-    setup, check = checked_for_sampling(problem)
-    check.including(*gradient_faults(problem, setup.sampled, region)).refuse_faults()
-    return setup, check.simulator_steps
+class Beginning(NamedTuple):
+    """A learner's problem after its checks, and what it takes from the start's policy."""
 
+    setup: Setup
+    steps_taken: int
+    steps_reserved: int  # The same wherever the job is built, so that all make the same plan.
+    is_warm: bool = False
+    network: tuple[Network, Moments] | None = None
 
-@singledispatch
-def _job(settings: Any, config: Config, region: Region, begins: bool) -> Iterator[Job]:
-    """Each kind of settings registers how its method is set to work."""
-    raise NotImplementedError
-
-
-@_job.register
-def _exact_job(settings: Exact, config: Config, region: Region, begins: bool) -> Iterator[Job]:
-    problem, search = config.problem, ExactSearch(settings, config.problem)
-    yield Job(
-        search, region, Identity(problem, search.known), partial(searched_answer, problem, region, search)
-    )
-
-
-@_job.register
-def _oracle_job(settings: Oracle, config: Config, region: Region, begins: bool) -> Iterator[Job]:
-    problem, oracle = config.problem, OracleDescent(settings, config.problem)
-    yield Job(
-        oracle, region, Identity(problem, oracle.known), partial(exact_answer, problem, region, oracle.policy)
-    )
-
-
-@_job.register
-def _learning_job(settings: Learn, config: Config, region: Region, begins: bool) -> Iterator[Job]:
-    problem, start, seed = config.problem, config.start, config.seed
-    setup, used = learners_setup(problem, region)
-    kept = 0 if has_exact_answers(problem) else evaluation_steps(problem.objective, config.steps)
-    steps, network, is_warm = config.steps - kept - used, None, False
-    if start.policy is not None and (width := settings.parts(setup, steps).agent.actor_width):
+    @staticmethod
+    def of(settings: Learn, config: Config, region: Region, begins: bool = True) -> Beginning:
+        problem, start = config.problem, config.start
+        setup, check = checked_for_sampling(problem)
+        check.including(*gradient_faults(problem, setup.sampled, region)).refuse_faults()
+        cold = Beginning(setup, check.simulator_steps, check.simulator_steps)
+        if start.policy is None or not (width := settings.parts(setup, config.steps).agent.actor_width):
+            return cold
         try:
-            teacher, is_warm = start.teacher(problem, setup.sampled), True
+            teacher = start.teacher(problem, setup.sampled)
         except InputError as error:
             warnings.warn(
-                f"Only the start's design is used, since its policy does not fit: {error}", stacklevel=6
+                f"Only the start's design is used, since its policy does not fit: {error}", stacklevel=8
             )
-    if is_warm and not (network := warm_start.own_network(start.policy, setup.sampled, width)):
-        steps -= (watched := warm_start.watched_steps(config.steps))
-        if teacher and begins:
-            network, taken = warm_start.cloned(*teacher, width, watched, seed)
-            used += taken
-    parts, rounds = settings.plan(problem, setup, steps, is_warm)
-    with learning(setup.sampled, parts, region, used) as learner:
-        learner.rounds, learner.first_network = rounds, network
-        answer = (
-            partial(sampled_answer, problem, learner, kept, seed)
-            if kept
-            else partial(exact_answer, problem, region, learner.policy)
+            return cold
+        if network := warm_start.own_network(start.policy, setup.sampled, width):
+            return cold._replace(is_warm=True, network=network)
+        watched = warm_start.watched_steps(config.steps, problem.objective.known_length)
+        network, taken = (
+            warm_start.cloned(*teacher, width, watched, config.seed) if teacher and begins else (None, 0)
         )
-        code = repr(parts.shape), None if kept else setup.sampled.env
-        yield Job(learner, region, Identity(problem, setup), answer, code, used)
+        return Beginning(setup, cold.steps_taken + taken, cold.steps_taken + watched, True, network)
+
+
+def _exact_job(settings: Exact, config: Config, region: Region, begins: bool) -> Iterator[Job]:
+    problem, search = config.problem, ExactSearch(settings, config.problem)
+    answer = partial(searched_answer, problem, region, search)
+    yield Job(search, region, Identity(problem, search.known), answer)
+
+
+def _oracle_job(settings: Oracle, config: Config, region: Region, begins: bool) -> Iterator[Job]:
+    problem, oracle = config.problem, OracleDescent(settings, config.problem)
+    answer = partial(exact_answer, problem, region, oracle.policy)
+    yield Job(oracle, region, Identity(problem, oracle.known), answer)
+
+
+def _learning_job(settings: Learn, config: Config, region: Region, begins: bool) -> Iterator[Job]:
+    problem = config.problem
+    setup, taken, reserved, is_warm, network = Beginning.of(settings, config, region, begins)
+    kept = 0 if has_exact_answers(problem) else evaluation_steps(problem.objective, config.steps)
+    parts, rounds = settings.plan(problem, setup, config.steps - kept - reserved, is_warm)
+    with learning(setup.sampled, parts, region, taken) as learner:
+        learner.rounds, learner.first_network = rounds, network
+        answer = partial(exact_answer, problem, region, learner.policy)
+        if kept:
+            answer = partial(sampled_answer, problem, learner, kept, config.seed)
+        yield Job(
+            learner,
+            region,
+            Identity(problem, setup),
+            answer,
+            lambda: (parts.signature(), setup.sampled.env),
+            taken,
+        )
+
+
+# How each kind of settings is set to work.
+_JOBS: dict[type, Callable[..., Iterator[Job]]] = {
+    Exact: _exact_job,
+    Oracle: _oracle_job,
+    Learn: _learning_job,
+}

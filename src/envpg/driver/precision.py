@@ -13,7 +13,7 @@ from envpg.core.external import UNBOUNDED
 from envpg.core.findings import Finding
 from envpg.core.problem import Problem
 from envpg.core.snapshot import snapshots_in
-from envpg.envs.actions import Distribution, blank_action, parts
+from envpg.envs.actions import Distribution, action_dim, blank_action
 from envpg.envs.encoder import Observation
 from envpg.envs.problem import SampledProblem
 from envpg.errors import InputError
@@ -53,16 +53,16 @@ def rounding_faults(problem: Problem, sampled: SampledProblem) -> tuple[list[Fin
             )
     except InputError, TypeError:  # Its own types are fixed, so there is nothing to compare with.
         return [], 0
-    sizes, spreads = abs(states).max(axis=0), np.ptp(states, axis=0)
+    sizes, ranges = abs(states).max(axis=0), np.ptp(states, axis=0)
     # Rounding in float64 itself is no change.
-    is_lost = (sizes >= LARGE) & (spreads > 1e-12 * sizes) & (spreads < FEWEST_VALUES * 2.0**-23 * sizes)
+    is_lost = (sizes >= LARGE) & (ranges > 1e-12 * sizes) & (ranges < FEWEST_VALUES * 2.0**-23 * sizes)
     findings = [
         Finding(
             "fault",
-            f"A state or observation stays within {spread:.3g} of {size:.8g}, too close for float32",
+            f"A state or observation stays within {span:.3g} of {size:.8g}, too close for float32",
             "Keep it as an offset from that value",
         )
-        for size, spread in zip(sizes[is_lost][:1], spreads[is_lost], strict=False)
+        for size, span in zip(sizes[is_lost][:1], ranges[is_lost], strict=False)
     ]
     return findings, EPISODES * LENGTH
 
@@ -84,7 +84,7 @@ def _random_states(sampled: SampledProblem, unit: Any) -> Any:
 
     rng = np.random.default_rng(0)
     draws, seeds = (
-        rng.random((LENGTH, EPISODES, parts(actions))),
+        rng.random((LENGTH, EPISODES, action_dim(actions))),
         rng.integers(2**32, size=(LENGTH, EPISODES, 2), dtype=np.uint32),
     )
     first = env.reset(jnp.ones(EPISODES, bool), env.blank_states(EPISODES), units, seeds[0])

@@ -9,7 +9,7 @@ import numpy as np
 from envpg.core.constraints import ConstraintResult
 from envpg.core.controller import NO_DECISIONS
 from envpg.core.external import NOT_FINITE, ExternalSimulator, SimulatorFault
-from envpg.core.findings import Check
+from envpg.core.findings import CHANGES_NOTHING, Check
 from envpg.core.intervals import Interval
 from envpg.core.model import Model
 from envpg.core.objectives import Objective
@@ -91,6 +91,10 @@ def inspected_for_sampling(problem: Problem) -> tuple[Setup, Check]:
     check = check.including(*overflow_faults(problem, sampled))
     if (controller := problem.controller or (None if sampled.env.has_actions else NO_DECISIONS)) is None:
         return Setup(sampled, check.perturb), check
+    if problem.controller:  # The rule may be all that reads the design.
+        check = replace(
+            check, findings=tuple(each for each in check.findings if each.what != CHANGES_NOTHING)
+        )
     agent = ControllerAgent(controller, controller_player(controller, problem, sampled))
     return Setup(sampled, "episode", agent), replace(check, perturb="episode")
 

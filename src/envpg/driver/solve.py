@@ -92,7 +92,7 @@ def solve(
             return drive(config, progress, callback, executor, folder, began)
     if checkpoints:
         raise InputError("A run folder has its own checkpoints: give out or checkpoints, not both")
-    asked = {"method": method, "steps": steps, "seed": seed, "controller": controller is not None}
+    asked = {"method": method, "steps": steps, "seed": seed, "controller": problem.controller is not None}
     with claimed_for_solve(
         run := Path(out), force, **{name: as_json(value) for name, value in asked.items()}
     ):

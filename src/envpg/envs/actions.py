@@ -166,5 +166,5 @@ def blank_action(actions: Actions) -> np.ndarray:
     return np.zeros(actions.shape, np.int32 if isinstance(actions, DiscreteActions) else np.float32)
 
 
-def parts(actions: Actions) -> int:
+def action_dim(actions: Actions) -> int:
     return math.prod(actions.shape)

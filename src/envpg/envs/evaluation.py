@@ -15,7 +15,7 @@ from envpg.core.objectives import Objective
 from envpg.core.parameters import Floats
 from envpg.core.sampling import new_key, seed_words
 from envpg.core.space import library_of
-from envpg.envs.actions import parts
+from envpg.envs.actions import action_dim
 from envpg.envs.players import Player
 from envpg.envs.problem import SampledProblem
 from envpg.envs.rollout import Assignment, Episodes, Transition, all_costs, rollout
@@ -196,7 +196,7 @@ def _chunk(
             step.assigned.active, step.allowed, times, all_costs(step), step.terminated, step.done, kept
         )
 
-    draws = _draws(key, number, sampler.streams, parts(problem.encoder.actions))
+    draws = _draws(key, number, sampler.streams, action_dim(problem.encoder.actions))
     return rollout(problem, player.actor(problem), sampler, carry, draws, sampler.is_over, record)
 
 

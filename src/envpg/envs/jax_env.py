@@ -142,8 +142,8 @@ class JaxEnv(eqx.Module):
 
     def inspect(self, problem: Problem, encoder: ObservationEncoder) -> Check:
         """What the programs themselves show, without taking a step."""
-        free = [name for name, kind in problem.design.items() if (kind.low < kind.high).any()]
-        unread = [name for name in free if name in problem.plant_design and not self.reads(name, encoder)]
+        free = [name for name, kind in problem.plant_design.items() if (kind.low < kind.high).any()]
+        unread = [name for name in free if not self.reads(name, encoder)]
         findings = idle_findings(unread, len(free))
         # A critic may never learn what a start that holds the design is worth, unless states are few.
         # And a step at the nominal design says nothing of what a better sensor would show.

@@ -36,6 +36,8 @@ class SampledProblem(NamedTuple):
     observation: Observation  # the shapes and types of one
     input_shape: jax.ShapeDtypeStruct  # of the rows of network inputs for one observation
 
+    compile_key: Any = None
+
     @staticmethod
     def of(problem: Problem, x64: bool = False) -> SampledProblem:
         simulator, space = problem.dynamics, problem.space
@@ -69,6 +71,12 @@ class SampledProblem(NamedTuple):
         """This problem, ready to step so many environments."""
         with self.env.opened(num_envs, steps_so_far) as env:
             yield self._replace(env=env)
+
+    def recompiling_for(self, *parts: Any) -> SampledProblem:
+        """A user's own class may read attributes or globals that have changed, so it reuses no program."""
+        if all(type(part).__module__.startswith("envpg.") for part in parts):
+            return self
+        return self._replace(compile_key=object())
 
     def step(self, where: Any, states: Any, times: Any, actions: Any, units: Any, seeds: Any) -> Step:
         """A step of the vector environment, in which reaching the horizon is a true ending."""

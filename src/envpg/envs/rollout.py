@@ -58,8 +58,8 @@ class Transition(NamedTuple):
     costs: Any
     auxiliary_costs: Any  # [..., cost]
     terminated: Any
-    next_observations: Observation
-    done: Any = None  # whether the episode ended here, for any reason
+    next_observations: Observation  # before any reset
+    done: Any = None  # Gymnasium's terminated or truncated
     info: Any = None  # from the sampler
 
 
@@ -101,19 +101,23 @@ def rollout(
         observations = Observation(env.observe(states, nominal), times)
         actions, memory, extras, allowed = actor(memory, observations, assigned, draws.actions)
         step = problem.step(_both(active, allowed), states, times, actions, units, seeds)
-        later = times + 1
-        # The future belongs to the nominal design, so a perturbation must not show in what is observed.
-        outcome = (
-            step.cost,
-            step.auxiliary_costs,
-            step.terminated,
-            Observation(env.observe(step.state, nominal), later),
+        transition = Transition(
+            assigned=assigned,
+            states=states,
+            observations=observations,
+            actions=actions,
+            extras=extras,
+            allowed=allowed,
+            costs=step.cost,
+            auxiliary_costs=step.auxiliary_costs,
+            terminated=step.terminated,
+            # The future belongs to the nominal design, so a perturbation must not show in what is observed.
+            next_observations=Observation(env.observe(step.state, nominal), times + 1),
         )
 
-        seen = assigned, states, observations, actions, extras, allowed, *outcome
-        state, done, info = sampler.conclude(state, Transition(*seen), draws)
-        episodes = Episodes(step.state, later * _both(~done, active), memory)
-        return (episodes, state), record(Transition(*seen, done, info))
+        state, done, info = sampler.conclude(state, transition, draws)
+        times = (times + 1) * _both(~done, active)  # At 0, the next step resets the environment.
+        return (Episodes(step.state, times, memory), state), record(transition._replace(done=done, info=info))
 
     return env.scan(advance, carry, draws, until)
 

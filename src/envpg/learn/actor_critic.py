@@ -21,7 +21,7 @@ from envpg.core.softness import gibbs, log_gibbs, state_values, surprise
 from envpg.envs.encoder import Observation
 from envpg.envs.problem import SampledProblem
 from envpg.envs.rollout import Actor, Assignment, Decision, Transition, flat, rows_of
-from envpg.learn.agent import Agent, BatchShape, Context, on_policy
+from envpg.learn.agent import Agent, BatchShape, Context, gradient_steps
 from envpg.learn.networks import (
     MEMORY,
     Moments,
@@ -221,7 +221,7 @@ def _renormalised(state: _State, context: Context, batch: Transition, targets: A
         critic=state.critic.rescaled(factor, shift),
         target=state.target.rescaled(factor, shift),
         normaliser=normaliser,
-        step_costs=state.step_costs.including(abs(on_policy(context, batch.costs)).ravel(), MEMORY),
+        step_costs=state.step_costs.including(abs(gradient_steps(context, batch.costs)).ravel(), MEMORY),
     )
 
 

@@ -25,7 +25,7 @@ SMALLEST_BATCH, LARGEST_BATCH = 2**7, 2**13
 class BatchShape(NamedTuple):
     num_envs: int
     length: int  # steps of each environment
-    num_exploring: int = 0  # so many first environments act more noisily, and give no design gradient
+    num_exploring: int = 0  # so many first ones act more noisily; with 0, all act alike
     antithetic: bool = False  # whether the others take each step twice, with opposite perturbations
     perturbs_exploring: bool = True  # if not, the exploring ones keep to the nominal design
 
@@ -148,6 +148,6 @@ def td_target(costs: Array, terminated: Array, next_values: Array, discount: flo
     return costs + discount * jnp.where(terminated, 0.0, next_values)
 
 
-def on_policy(context: Context, batch: Any) -> Any:
-    """The steps that give the design gradient."""
+def gradient_steps(context: Context, batch: Any) -> Any:
+    """The steps of the environments that do not explore, which give the design gradient."""
     return rows_of(batch, np.s_[:, context.shape.num_exploring :])

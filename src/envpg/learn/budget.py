@@ -12,6 +12,14 @@ LEADERS = 2  # go on from each rung
 OPENING_AND_FINAL = 1.5
 # The share of a candidate's steps that goes to its evaluation. The rung that picks leaders must rank closely.
 SCREENING, RANKING = 0.3, 0.58
+# A round of moves has so many candidates and batches. Most are relocations, since samples cannot resolve what
+# small moves gain.
+STARTS, MOVES, NEIGHBOURS_AMONG_MOVES, RELOCATION_PROBABILITY, ROUND_BATCHES = 4, 10, 3, 0.85, 580
+# Batches are those of one of so many whole runs, until there are enough rounds.
+RUNS_PER_SEARCH, ENOUGH_ROUNDS = (8, 32, 128, 512), 8
+# Without points to move, there are so many rounds of so many neighbours. The final begins partly annealed.
+NEIGHBOUR_ROUNDS, NEIGHBOURS, NEIGHBOURS_FINAL = 6, 4, 0.6
+MOVE_EPISODES, NEIGHBOUR_EPISODES = 20, 8  # the fewest in a candidate's evaluation
 # From several starts: the share for evaluation, the most parts, and the fewest episodes in a part.
 STARTS_EVALUATION, MOST_PARTS, EPISODES_PER_PART, FEWEST_ITERATIONS = 0.05, 20, 5, 10
 # Under a bound on an expected cost, a run ends in so many evaluations of what would be returned. Each takes
@@ -43,46 +51,55 @@ class Effort(NamedTuple):
     alone: bool = False  # whether no other candidate runs between this effort and the next
 
 
-class Search(NamedTuple):
-    """A search by successive halving: an opening, as many rounds as fit, and a final between the leaders."""
+def move_search(steps: int, shape: BatchShape, episode: int, is_discrete: bool) -> list[Round]:
+    """Several starts, and then rounds of moves from the leaders."""
+    neighbours, round_steps = NEIGHBOURS_AMONG_MOVES * is_discrete, ROUND_BATCHES * shape.steps
+    halving = _Halving(shape, round_steps, MOVE_EPISODES * episode)
+    opening = halving.rung(Schedule(OPENING, 1), OPENING_AND_FINAL, STARTS, SCREENING / 2, LEADERS)
+    new = Round((), 0, MOVES - neighbours, neighbours, RELOCATION_PROBABILITY)
+    return halving.rounds(steps, [Round((opening,), STARTS)], new, MOVING, Schedule(POLISHING, 1))
 
-    new: Round  # the new candidates of each round
-    round_steps: int
-    starts: int
-    opening: Annealing
-    moving: Annealing
-    final: Schedule
 
-    def rounds(self, steps: int, shape: BatchShape, least_evaluation: int) -> list[Round]:
-        """Empty if the steps allow none."""
+def neighbour_search(
+    steps: int, shape: BatchShape, episode: int, first: Annealing, last: Annealing
+) -> list[Round]:
+    """One start, and then rounds of the best design's discrete neighbours."""
+    # Half a round's worth is spare, so that the rounding of batches costs no round.
+    round_steps = steps / (NEIGHBOUR_ROUNDS + 2 * OPENING_AND_FINAL + 0.5)
+    opening = one_start(max(int(OPENING_AND_FINAL * round_steps), shape.steps), shape, first)
+    halving, final = (
+        _Halving(shape, round_steps, NEIGHBOUR_EPISODES * episode),
+        Schedule(last, 1, NEIGHBOURS_FINAL),
+    )
+    return halving.rounds(steps, opening, Round((), neighbours=NEIGHBOURS), NEIGHBOURING, final)
 
-        def rung(schedule: Schedule, steps: float, candidates: int, evaluated: float, survivors: int) -> Rung:
-            iterations = max(1, round((1 - evaluated) * steps / candidates / shape.steps))
-            evaluation = max(int(evaluated * steps / candidates), least_evaluation)
-            return Rung(Effort(schedule._replace(iterations=iterations), evaluation), survivors)
 
-        half, long = self.round_steps / 2, OPENING_AND_FINAL * self.round_steps
-        opening = one_start(max(int(long), shape.steps), shape, self.opening)
-        if self.starts > 1:
-            opening = [
-                Round(
-                    (rung(Schedule(self.opening, 1), long, self.starts, SCREENING / 2, LEADERS),), self.starts
-                )
-            ]
-        rungs = (
-            rung(
-                Schedule(self.moving, 1, end=0.5),
-                half,
-                self.new.moves + self.new.neighbours,
-                SCREENING,
-                LEADERS,
-            ),
-            rung(Schedule(self.moving, 1, begin=0.5), half, 2 * LEADERS, RANKING, LEADERS),
+class _Halving(NamedTuple):
+    shape: BatchShape
+    round_steps: float
+    least_evaluation: int
+
+    def rung(
+        self, schedule: Schedule, worth: float, candidates: int, evaluated: float, survivors: int
+    ) -> Rung:
+        """The candidates share so many rounds' `worth` of steps."""
+        each = worth * self.round_steps / candidates
+        schedule = schedule._replace(iterations=max(1, round((1 - evaluated) * each / self.shape.steps)))
+        return Rung(Effort(schedule, max(int(evaluated * each), self.least_evaluation)), survivors)
+
+    def rounds(
+        self, steps: int, opening: list[Round], new: Round, annealing: Annealing, final: Schedule
+    ) -> list[Round]:
+        """An opening, as many rounds of `new` candidates as fit, and a final. Empty if none fits."""
+        screening = self.rung(
+            Schedule(annealing, 1, end=0.5), 0.5, new.moves + new.neighbours, SCREENING, LEADERS
         )
-        each, final = self.new._replace(rungs=rungs), Round((rung(self.final, long, LEADERS, SCREENING, 1),))
-        fixed = most_steps(opening, shape) + most_steps([final], shape, leaders=LEADERS)
-        count = (steps - fixed) // most_steps([each], shape, leaders=LEADERS)
-        return [*opening, *[each] * count, final] if count > 0 else []
+        ranking = self.rung(Schedule(annealing, 1, begin=0.5), 0.5, 2 * LEADERS, RANKING, LEADERS)
+        each = new._replace(rungs=(screening, ranking))
+        last = Round((self.rung(final, OPENING_AND_FINAL, LEADERS, SCREENING, 1),))
+        left = steps - most_steps(opening, self.shape) - most_steps([last], self.shape, LEADERS)
+        count = left // most_steps([each], self.shape, LEADERS)
+        return [*opening, *[each] * count, last] if count > 0 else []
 
 
 def one_start(steps: int, shape: BatchShape, annealing: Annealing) -> list[Round]:
@@ -104,8 +121,8 @@ def several_starts(
         raise InputError(f"steps are too few to share between {starts} starts")
     parts = min(MOST_PARTS, max(1, iterations * shape.length // (EPISODES_PER_PART * episode)))
     *early, last = Schedule(annealing, iterations).split(parts)
-    rounds = single_rounds([*map(Effort, early), Effort(last, evaluation)], starts)
-    return [*rounds[:-1], rounds[-1]._replace(rungs=(Rung(Effort(last, evaluation), 1),))]
+    *rounds, final = single_rounds([*map(Effort, early), Effort(last, evaluation)], starts)
+    return [*rounds, final._replace(rungs=(final.rungs[0]._replace(survivors=1),))]
 
 
 def verifications(steps: int, shape: BatchShape, annealing: Annealing, least_evaluation: int) -> list[Round]:

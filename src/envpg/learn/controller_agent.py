@@ -13,7 +13,9 @@ from envpg.envs.players import Player
 from envpg.envs.problem import SampledProblem
 from envpg.envs.rollout import Actor, Decision
 from envpg.envs.vector_env import host_only
-from envpg.learn.agent import Agent, Context
+from envpg.learn.agent import Agent, BatchShape, Context
+
+EPISODES_PER_ENV = 150  # one after another, at least, if the steps allow
 
 
 @host_only
@@ -28,6 +30,22 @@ class ControllerAgent(eqx.Module, Agent):
 
     def __init__(self, controller: Controller, player: Player) -> None:
         self._player, self._source = player, _Source(controller)
+
+    def batch_shape(
+        self, problem: SampledProblem, steps: int, per_episode: bool, antithetic: bool
+    ) -> BatchShape:
+        """Long episodes get few environments, or each pair would report on a design long since left."""
+        usual, restart = (
+            super().batch_shape(problem, steps, per_episode, antithetic),
+            problem.objective.restart_probability(0, True),
+        )
+        length = min(problem.objective.horizon or np.inf, 1 / restart if restart else np.inf)
+        most = (
+            2 ** int(np.log2(max(2, steps / (EPISODES_PER_ENV * length))))
+            if length < np.inf
+            else usual.num_envs
+        )
+        return BatchShape(num_envs := min(most, usual.num_envs), usual.steps // num_envs)
 
     def init(self, problem: SampledProblem, rng: np.random.Generator) -> Any:
         return ()

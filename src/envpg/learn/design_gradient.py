@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from envpg.core.space import library_of
-from envpg.envs.actions import parts
+from envpg.envs.actions import action_dim
 from envpg.envs.problem import SampledProblem
 from envpg.envs.rollout import Assignment, Transition, all_costs
 from envpg.learn.agent import Agent, BatchShape, Context
@@ -20,10 +20,14 @@ EXPLORING_RESTART = 0.002
 # A greedy policy may circle. Its episode is given up after these steps, plus so many exploring episodes'.
 STUCK_STEPS, STUCK_FACTOR = 200, 5
 GOLDEN_RATIO = (1 + 5**0.5) / 2
+LENGTH, TERMINATED, COSTS = 0, 1, np.s_[2:]  # the columns of an episode's statistics
 
 
 class Estimate(NamedTuple):
-    """The gradient of the running cost in the unit cube, from one batch."""
+    """The gradient of the running cost in the unit cube, from one batch.
+
+    Its standard error comes from the scatter between batches.
+    """
 
     gradient: Array
     weight: Any = 1.0  # how many independent samples it holds, relative to other batches; 0 if none
@@ -36,12 +40,13 @@ class Draws(NamedTuple):
     actions: Array  # uniform numbers for the actor
     restarts: Array  # where the discount ends an episode
     longest: Array  # the length at which an episode is given up
+    scores: Any = None  # for a subclass: a perturbation over its variance
 
 
 class SamplerState(NamedTuple):
-    """Statistics of episodes by environment: the length, whether it terminated, and each kind of cost."""
+    """Statistics of episodes by environment."""
 
-    running: Any  # [environment, 2 + cost]
+    running: Any  # [environment, column]
     last: Any  # of the last whole episode
     first_length: Any  # at which the first episode is cut; inf after it
     own: Any = ()  # whatever else a subclass keeps
@@ -65,14 +70,13 @@ class SamplerState(NamedTuple):
     def totals(self, context: Context, batch: Transition) -> tuple[Any, Array]:
         """How many steps the objective sums over, and its total of each kind of cost, on-policy."""
         objective, first = context.problem.objective, context.shape.num_exploring
-        so_far = self.running.at[:, 1].set(objective.discount == 1)
-        means = jnp.where(self.last[:, :1] > 0, self.last, so_far)[first:].mean(axis=0)
-        length, terminated = means[:2]
+        so_far = self.running.at[:, TERMINATED].set(objective.discount == 1)
+        means = jnp.where(self.last[:, LENGTH, None] > 0, self.last, so_far)[first:].mean(axis=0)
+        length, terminated = means[LENGTH], means[TERMINATED]
         # Counting the cuts that were expected, and not those that were drawn, takes out their noise.
         endings = jnp.maximum(terminated + (1 - objective.discount) * (length - terminated), 1e-9)
-        return objective.totals(
-            length / endings, means[2:] / endings, all_costs(batch)[:, first:].mean(axis=(0, 1))
-        )
+        step_costs = all_costs(batch)[:, first:].mean(axis=(0, 1))
+        return objective.totals(length / endings, means[COSTS] / endings, step_costs)
 
 
 class DesignGradient(ABC):
@@ -117,15 +121,15 @@ class DesignGradient(ABC):
         is_held = (shape.exploring & (not shape.perturbs_exploring) & (not self.per_episode))[:, None]
         units = jnp.where(is_held, unit, perturbation.centre + offsets)
         seeds = jax.random.bits(seed_key, (*size, 2), jnp.uint32)
-        uniform = jax.random.uniform(uniform_key, (*size, 1 + parts(problem.encoder.actions)))
+        uniform = jax.random.uniform(uniform_key, (*size, 1 + action_dim(problem.encoder.actions)))
 
         is_endless = shape.exploring & (problem.objective.horizon is None)
         restarts = uniform[..., 0] < jnp.maximum(context.restart_probability, EXPLORING_RESTART * is_endless)
-        explored = state.last[: shape.num_exploring, 0].max(initial=0)
+        explored = state.last[: shape.num_exploring, LENGTH].max(initial=0)
         longest = jnp.where(
             (explored > 0) & problem.objective.must_terminate, STUCK_STEPS + STUCK_FACTOR * explored, jnp.inf
         )
-        assigned = Assignment(jnp.broadcast_to(unit, units.shape), units, seeds, offsets)
+        assigned = Assignment(jnp.broadcast_to(unit, units.shape), units, seeds, offsets * ~is_held)
         return Draws(assigned, uniform[..., 1:], restarts, jnp.full(size, longest))
 
     def assign(self, state: SamplerState, times: Any, draws: Draws) -> tuple[SamplerState, Assignment]:

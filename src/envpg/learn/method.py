@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from envpg.core.parameters import Floats
 from envpg.core.policy import Policy
 from envpg.core.sampling import new_key
 from envpg.envs.evaluation import num_envs_for, play_episodes
+from envpg.envs.host_env import HostEnv
 from envpg.envs.players import Player
 from envpg.envs.problem import SampledProblem
 from envpg.envs.rollout import Episodes
@@ -22,6 +24,7 @@ from envpg.learn.algorithm import RECENT, Info, Parts, State, train
 from envpg.learn.budget import Effort
 from envpg.learn.faults import FAULTS
 from envpg.learn.networks import Moments, Network
+from envpg.learn.policies import NetworkPolicy
 from envpg.search.annealing import Schedule
 from envpg.search.halving import Candidate, Round
 from envpg.search.lagrangian import merit_penalty
@@ -48,7 +51,7 @@ def learning(
 
 class Learner:
     def __init__(self, problem: SampledProblem, parts: Parts, region: Region, steps_so_far: int) -> None:
-        self.problem, self.parts, self.region = problem, parts, region
+        self.problem, self.parts, self.region = problem.recompiling_for(*parts[:2]), parts, region
         self.rounds: list[Round] = []
         self.first_network: tuple[Network, Moments] | None = None  # of a warm start
         self.steps = steps_so_far  # Only for messages: threads may miss each other's counts.
@@ -56,10 +59,8 @@ class Learner:
         self.concurrent = problem.env.copyable
         self._running: Any = None  # the episodes that those environments hold
         count = parts.shape.num_envs
-        self._blank = (
-            Episodes.blank(problem, count, parts.agent.init_memory(problem, count)),
-            parts.gradient.init(problem, parts.shape),
-        )
+        self._no_episodes = Episodes.blank(problem, count, parts.agent.init_memory(problem, count))
+        self._new_sampler = parts.gradient.init(problem, parts.shape)
 
     def start(self, unit: Floats, seed: int) -> State:
         with jax.enable_x64(False):
@@ -70,25 +71,21 @@ class Learner:
     def move(self, parent: State, unit: Floats) -> State:
         return self._state(parent.agent, parent.multipliers, unit)
 
-    def train(self, state: State, schedule: Schedule, seed: int) -> tuple[State, Info]:
-        if not self.problem.env.copyable and state.episodes is not self._running:
-            state = state._replace(episodes=self._blank)
+    def train(self, state: State, schedule: Schedule, seed: int, alone: bool = True) -> tuple[State, Info]:
+        """Unless a candidate is `alone`, a host's episodes begin anew, whoever ran there last."""
+        if not (self.problem.env.copyable or (alone and state.episodes is self._running)):
+            state = state._replace(episodes=self._no_episodes, sampler=self._new_sampler)
         schedule = jax.tree.map(np.float32, schedule)
         state, info = self.problem.env.run(train, self.problem, self.parts, state, schedule, new_key(seed))
-        self._running = state.episodes
+        self._running = state.episodes if alone else None
         self.steps += int(info.iterations) * self.parts.shape.steps
         if info.fault:
-            raise SimulatorFault(
-                FAULTS[info.fault - 1], self.problem.space.design_at(info.fault_unit)
-            ).at_step(self.steps)
+            design = self.problem.space.design_at(info.fault_unit)
+            raise SimulatorFault(FAULTS[info.fault - 1], design).at_step(self.steps)
         return state, info
 
     def run(self, state: State, effort: Effort, seed: int) -> Candidate:
-        if not effort.alone:  # What the environments hold must not depend on who ran there last.
-            self._running = None
-        state, info = self.train(state, effort.schedule, seed)
-        if not effort.alone:
-            self._running = None
+        state, info = self.train(state, effort.schedule, seed, effort.alone)
         if not effort.verifies:
             state = state._replace(
                 multipliers=state.multipliers._replace(reported=state.multipliers.smoothed)
@@ -108,18 +105,19 @@ class Learner:
             build_cost=build_cost,
             gradient_error=np.sqrt(recent.variance / RECENT) / scale,
         )
-        return (
-            self._evaluated(candidate, effort, float(info.episode_length), seed)
-            if effort.evaluation_steps
-            else candidate
-        )
+        if not effort.evaluation_steps:
+            return candidate
+        return self._evaluated(candidate, effort, float(info.episode_length), seed)
 
     def unit(self, state: State) -> Floats:
         """The design that would be returned: the nearest that meets the constraints on it."""
         return self.region.nearest(np.asarray(state.design.unit, float))
 
     def policy(self, state: State, unit: Floats) -> Policy:
-        return self.parts.agent.policy(state.agent, self.problem, unit, self._is_constrained(state))
+        policy = self.parts.agent.policy(state.agent, self.problem, unit, self._is_constrained(state))
+        if isinstance(self.problem.env, HostEnv) and isinstance(policy, NetworkPolicy):
+            return replace(policy, known_masks=self.problem.env.known_masks(unit))
+        return policy
 
     def player(self, state: State, unit: Floats) -> Player:
         return self.parts.agent.player(state.agent, self.problem, unit, self._is_constrained(state))
@@ -130,15 +128,8 @@ class Learner:
     def _state(self, agent: Any, multipliers: Multipliers, unit: Floats) -> State:
         design = _init_design(self.parts.optimiser, self.region.nearest(unit))
         no_steps = np.zeros((1 + self.problem.constraints.expected, len(SIZES)), np.int32)
-        return State(
-            agent,
-            design,
-            multipliers,
-            self._blank,
-            Moments.unknown(unit.shape),
-            np.zeros((), np.int32),
-            no_steps,
-        )
+        blank = self._no_episodes, self._new_sampler, Moments.unknown(unit.shape), np.zeros((), np.int32)
+        return State(agent, design, multipliers, *blank, no_steps)
 
     def _evaluated(self, candidate: Candidate, effort: Effort, length: float, seed: int) -> Candidate:
         constraints, (state, unit), steps = self.problem.constraints, candidate[:2], effort.evaluation_steps

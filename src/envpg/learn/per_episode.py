@@ -2,7 +2,7 @@
 
 Neighbouring environments form an antithetic pair: they begin together, with opposite perturbations and equal
 random numbers, and the difference of their returns gives the gradient (Schaff et al., 2019). It needs no
-critic, and includes the start term. The one that ends first plays on for the policy's sake alone.
+critic, and includes the start term. The one that ends first begins another, which only trains the policy.
 """
 
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ from jaxtyping import PRNGKeyArray
 from envpg.core.space import library_of
 from envpg.envs.problem import SampledProblem
 from envpg.envs.rollout import Assignment, Transition
-from envpg.learn.agent import Agent, BatchShape, Context, on_policy
-from envpg.learn.design_gradient import DesignGradient, Draws, Estimate, SamplerState
+from envpg.learn.agent import Agent, BatchShape, Context, gradient_steps
+from envpg.learn.design_gradient import COSTS, DesignGradient, Draws, Estimate, SamplerState
 
 
 class _Pairs(NamedTuple):
@@ -37,34 +37,26 @@ class PerEpisode(DesignGradient):
     per_episode = True
 
     def init(self, problem: SampledProblem, shape: BatchShape) -> SamplerState:
-        state, blank = (
-            super().init(problem, shape),
-            np.zeros((shape.num_envs, problem.space.size), np.float32),
-        )
-        first_length = state.first_length[np.arange(shape.num_envs) // 2]
-        return state._replace(
-            first_length=first_length, own=_Pairs(blank, blank, np.zeros(shape.num_envs, bool))
-        )
+        state, count = super().init(problem, shape), shape.num_envs
+        blank = np.zeros((count, problem.space.size), np.float32)
+        pairs = _Pairs(blank, blank, np.zeros(count, bool))
+        return state._replace(first_length=state.first_length[np.arange(count) // 2], own=pairs)
 
     def draw(self, state: SamplerState, context: Context, key: PRNGKeyArray) -> Draws:
         """Each odd environment takes the random numbers of the one before it."""
         envs, perturbation = np.arange(context.shape.num_envs), self.perturbation(context)
         draws = jax.tree.map(lambda array: array[:, envs & ~1], super().draw(state, context, key))
         offsets = (1 - 2 * (envs % 2))[:, None] * draws.assigned.perturbations
-        units, scores = perturbation.centre + offsets, perturbation.precision * offsets
-        return draws._replace(assigned=draws.assigned._replace(units=units, perturbations=scores))
+        assigned = draws.assigned._replace(units=perturbation.centre + offsets)
+        return draws._replace(assigned=assigned, scores=perturbation.precision * offsets)
 
     def assign(self, state: SamplerState, times: Any, draws: Draws) -> tuple[SamplerState, Assignment]:
-        xp, (units, scores, returned), offered = library_of(times), state.own, draws.assigned
-        begins = ((times == 0) & ~returned)[:, None]
-        units, scores = (
-            xp.where(begins, offered.units, units),
-            xp.where(begins, offered.perturbations, scores),
-        )
+        xp, pairs = library_of(times), state.own
+        begins = ((times == 0) & ~pairs.returned)[:, None]
+        units = xp.where(begins, draws.assigned.units, pairs.units)
+        pairs = _Pairs(units, xp.where(begins, draws.scores, pairs.scores), pairs.returned)
         # The episode's design is its nominal one, so a critic is told of no perturbation.
-        return state._replace(own=_Pairs(units, scores, returned)), Assignment(
-            units, units, offered.seeds, 0 * units
-        )
+        return state._replace(own=pairs), Assignment(units, units, draws.assigned.seeds, 0 * units)
 
     def conclude(
         self, state: SamplerState, transition: Transition, draws: Draws
@@ -76,12 +68,12 @@ class PerEpisode(DesignGradient):
         over = complete | given_up | given_up[partner]
         state = state.after(transition, whole & ~pairs.returned, whole | over)
         state = state._replace(own=pairs._replace(returned=returned & ~over))
-        return state, whole | over, _Returns(complete, state.last[:, 2:], pairs.scores)
+        return state, whole | over, _Returns(complete, state.last[:, COSTS], pairs.scores)
 
     def estimate(
         self, agent: Agent, state: Any, context: Context, batch: Transition, length: Any, key: PRNGKeyArray
     ) -> Estimate:
-        complete, totals, scores = on_policy(context, batch.info)
+        complete, totals, scores = gradient_steps(context, batch.info)
         returns = context.lagrangian(totals[..., 0], totals[..., 1:])
         differences = jnp.where(complete[:, ::2], returns[:, ::2] - returns[:, 1::2], 0.0)
         count = complete[:, ::2].sum()

@@ -9,7 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from envpg.envs.encoder import Observation
 from envpg.envs.rollout import Transition, flat
-from envpg.learn.agent import Agent, Context, on_policy
+from envpg.learn.agent import Agent, Context, gradient_steps
 from envpg.learn.design_gradient import DesignGradient, Estimate
 from envpg.learn.estimators import ESTIMATORS, Samples, baseline
 
@@ -27,7 +27,7 @@ class PerStep(DesignGradient):
         """Equation (14): the mean of its bracket over on-policy steps, times the length of an episode."""
         perturbation, targets = self.perturbation(context), agent.td_targets(state, context, batch)
         gain = agent.gain(state, context, batch, targets)
-        steps, targets = flat(on_policy(context, (batch, targets)))
+        steps, targets = flat(gradient_steps(context, (batch, targets)))
         offsets, targets = steps.assigned.perturbations[None], targets[None]
         if self.antithetic:
             opposite = _repeated(context, steps, perturbation.centre - offsets[0])

@@ -14,7 +14,7 @@ from envpg.core.external import MASK, OBSERVATION, flat_mask
 from envpg.core.policy import Key, Policy, TablePolicy, as_action, checked_time, table_policy, uniform_draws
 from envpg.core.softness import gibbs
 from envpg.core.space import Design
-from envpg.envs.actions import DiscreteActions, Distribution, parts
+from envpg.envs.actions import DiscreteActions, Distribution, action_dim
 from envpg.envs.encoder import Observation, ObservationEncoder
 from envpg.envs.problem import SampledProblem
 from envpg.errors import InputError
@@ -41,7 +41,7 @@ class NetworkPolicy(Policy):
             raise InputError("This policy was learned without an action mask, so it takes none")
         horizon = self.encoder.horizon
         when: Any = np.float32(0 if horizon is None else checked_time(time, horizon))
-        draws = uniform_draws(key, (parts(self.encoder.actions),)) if self.randomised else None
+        draws = uniform_draws(key, (action_dim(self.encoder.actions),)) if self.randomised else None
         # Equinox takes longer to bind a method than the network takes to act.
         return as_action(self._act(ObservationEncoder.checked(self.encoder, observation), when, draws))
 

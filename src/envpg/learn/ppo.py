@@ -13,7 +13,7 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from envpg.core.policy import Policy
-from envpg.envs.actions import DiscreteActions, Distribution, parts
+from envpg.envs.actions import DiscreteActions, Distribution, action_dim
 from envpg.envs.encoder import Observation
 from envpg.envs.problem import SampledProblem
 from envpg.envs.rollout import Assignment, Decision, Transition, flat, rows_of
@@ -139,7 +139,7 @@ class PPO(Agent):
 
     def init(self, problem: SampledProblem, rng: np.random.Generator) -> _State:
         network = Network.random(problem, self.width, outputs_per_row(problem), rng)
-        actor = _Actor(network, np.full(parts(problem.encoder.actions), np.log(FIRST_STD), np.float32))
+        actor = _Actor(network, np.full(action_dim(problem.encoder.actions), np.log(FIRST_STD), np.float32))
         critic, one = Network.random(problem, self.width, 1, rng), np.ones((), np.float32)
         return _State(
             TrainState.init(actor), TrainState.init(critic), Normaliser.init(problem), one, one, network

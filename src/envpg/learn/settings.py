@@ -1,6 +1,7 @@
 """Settings of the `learn` and `paper` methods, and what their defaults come to on a problem."""
 
 import warnings
+from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
@@ -22,37 +23,30 @@ from envpg.learn.per_episode import PerEpisode
 from envpg.learn.per_step import PerStep
 from envpg.learn.ppo import PPO
 from envpg.limits import MIN_STEPS, check_whole
-from envpg.search.annealing import PAPER_ANNEALING, Annealing, Knobs, Schedule
+from envpg.search.annealing import PAPER_ANNEALING, Annealing, Knobs, between
 from envpg.search.halving import Round
 from envpg.search.moves import combinations
-from envpg.search.optimiser import CLIPPED_ADAM
+from envpg.search.optimiser import CLIPPED_ADAM, trial_updates
 
 # Default budgets, in millions of steps. The paper's estimator must learn its slopes, which takes longer.
 USUAL_STEPS, SLOPE_STEPS, CONSTRAINED_STEPS, DISCRETE_STEPS, POINTS_STEPS = 1, 2, 3, 5, 25
+# Under a controller each pair of episodes gives one gradient, so a run needs so many, and by default has
+# more.
+FEWEST_EPISODES, AMPLE_EPISODES = 100, 400
 # Algorithm 1 looks one step ahead, which suits episodes up to about this long.
 SHORT = 25
 UNKNOWN_LENGTH = 200  # taken for an episode's, where the objective does not say
-# The fewest episodes in an evaluation: of a whole run, and of a candidate in each kind of search.
-RUN_EPISODES, NEIGHBOUR_EPISODES, MOVE_EPISODES = 4, 8, 20
+RUN_EPISODES = 4  # the fewest in the evaluation of a whole run
 
 FIRST = Knobs(temperature=0.2, spread=0.05, design_rate=0.03, network_rate=1e-2)
 LAST = Knobs(temperature=0.01, spread=0.01, design_rate=1e-3, network_rate=3e-3)
 ACTOR_CRITIC_LAST_RATE = 1e-3  # It has far more iterations than PPO.
 # Without an antithetic pair the estimate is noisier, so the perturbation must be larger.
-UNPAIRED_SPREADS = 0.15, 0.05
+UNPAIRED_FIRST_STD, UNPAIRED_LAST_STD = 0.15, 0.05
 # Without antithetic steps, the build cost is all that a poor policy's gradient shows. It would shrink the
 # design until the task could no longer be learned, so it is phased in.
 WARM_UP, PHASE_IN = 0.05, 0.6
-# A run that goes on from a trained policy begins this far into the annealing, as does a final of neighbours.
-WARM_START, NEIGHBOURS_FINAL = 0.5, 0.6
-
-# A round of moves has so many candidates and batches. Samples cannot resolve what small moves gain, so most
-# are relocations. Batches are those of a run with ever smaller shares of the steps, until there are enough
-# rounds.
-STARTS, MOVES, NEIGHBOURS_AMONG_MOVES, RELOCATION_PROBABILITY, ROUND_BATCHES = 4, 10, 3, 0.85, 580
-RUN_SHARES, ENOUGH_ROUNDS = (8, 32, 128, 512), 8
-# Without points to move, a search has so many rounds of so many neighbours.
-NEIGHBOUR_ROUNDS, NEIGHBOURS = 6, 4
+WARM_START = 0.5  # how far into the annealing a run from a trained policy begins
 
 
 class Setup(NamedTuple):
@@ -77,7 +71,7 @@ class Learn:
         annealing: The schedule of a run from one start.
         starts: Learners that share the steps, of which the best is returned.
         gradient: Your own `DesignGradient`, in place of the four settings from `perturb` on.
-        optimiser: An optax transformation from the design's gradient to its step, before the learning rate.
+        optimiser: For the design, such as `optax.adam(1.0)`. Its steps are multiplied by the `design_rate`.
 
     Example:
         >>> method = envpg.Learn(envpg.PPO(width=128), perturb="episode", starts=4)
@@ -106,10 +100,14 @@ class Learn:
         for name, kind, example in (
             ("algorithm", Agent, "envpg.PPO(), envpg.ActorCritic() or another envpg.Agent"),
             ("gradient", DesignGradient, "an envpg.DesignGradient"),
-            ("optimiser", optax.GradientTransformation, "a transformation such as optax.scale_by_adam()"),
+            ("optimiser", optax.GradientTransformation, "an optimiser such as optax.adam(1.0)"),
         ):
             if not isinstance(getattr(self, name), kind | None):
                 raise InputError(f"{name} must be {example}, got {getattr(self, name)!r}")
+            if not isinstance(getattr(self, name), Hashable):
+                raise InputError(f"{name} must be hashable, to be compiled: use @dataclass(frozen=True)")
+        if self.optimiser and trial_updates(self.optimiser).sum() > 0:
+            raise InputError("optimiser would climb the cost: give a whole one, such as optax.adam(1.0)")
 
     def searches(self, problem: Problem) -> bool:
         """Nothing but a search moves a discrete parameter, so that is searched whatever the settings."""
@@ -120,42 +118,36 @@ class Learn:
         if self.searches(problem):
             return 10**6 * (POINTS_STEPS if self.search or problem.movable_rows else DISCRETE_STEPS)
         usual = SLOPE_STEPS if self.estimator == "slope" else USUAL_STEPS
-        return 10**6 * self.starts * (CONSTRAINED_STEPS if problem.expected_constraints else usual)
+        usual = 10**6 * (CONSTRAINED_STEPS if problem.expected_constraints else usual)
+        return self.starts * max(
+            usual, bool(problem.controller) * AMPLE_EPISODES * problem.objective.known_length
+        )
 
     def parts(self, setup: Setup, steps: int) -> Parts:
         agent = self._agent(setup)
         gradient = self.gradient or self._gradient(setup, agent)
-        if (
-            setup.safe_perturb == "episode"
-            and self.gradient
-            and not gradient.per_episode
-            and not self.perturb
-        ):
+        if not (gradient.per_episode or setup.safe_perturb == "step" or self.perturb == "step"):
             raise InputError(
                 'This simulator is not safe to perturb per step: to do so anyway, set perturb="step"'
             )
         shape = agent.batch_shape(setup.sampled, steps, gradient.per_episode, gradient.antithetic)
         if shape.steps > steps or (gradient.per_episode and shape.num_envs % 2):
-            raise InputError(f"A batch must fit the budget, and have an even number of lanes, got {shape}")
+            raise InputError(
+                f"A batch must fit the budget, and have an even number of environments, got {shape}"
+            )
         return Parts(agent, gradient, self.optimiser or CLIPPED_ADAM, shape)
 
     def annealing_for(self, parts: Parts, warm: bool = False) -> Annealing:
         """The schedule of a run from one start. It is `warm` if that has a trained policy."""
         if self.annealing:
             return self.annealing
-        first, last = (
-            FIRST,
-            LAST._replace(network_rate=ACTOR_CRITIC_LAST_RATE)
-            if isinstance(parts.agent, ActorCritic)
-            else LAST,
-        )
+        first, last = FIRST, LAST
+        if isinstance(parts.agent, ActorCritic):
+            last = last._replace(network_rate=ACTOR_CRITIC_LAST_RATE)
         if not (parts.gradient.per_episode or parts.shape.antithetic):
-            first, last = (
-                first._replace(spread=UNPAIRED_SPREADS[0]),
-                last._replace(spread=UNPAIRED_SPREADS[1]),
-            )
+            first, last = first._replace(spread=UNPAIRED_FIRST_STD), last._replace(spread=UNPAIRED_LAST_STD)
         if warm:
-            first = Knobs(*(a * (b / a) ** WARM_START for a, b in zip(first, last, strict=True)))
+            first = between(first, last, WARM_START)
         is_trained = warm or isinstance(parts.agent, ControllerAgent)
         return Annealing(first, last, WARM_UP, 0.0 if is_trained or parts.shape.antithetic else PHASE_IN)
 
@@ -164,6 +156,15 @@ class Learn:
     ) -> tuple[Parts, list[Round]]:
         """How to spend the steps: on a search, with batches small enough to allow one, or on whole runs."""
         episode, parts, ending = problem.objective.known_length, self.parts(setup, steps), list[Round]()
+        if (
+            setup.controller
+            and problem.space.smooth.any()
+            and steps < FEWEST_EPISODES * (problem.objective.horizon or 0)
+        ):
+            raise InputError(
+                "The design moves once for each pair of episodes, and the steps allow only "
+                f"{steps // episode}: raise steps to {AMPLE_EPISODES * episode:,}"
+            )
         if problem.expected_constraints:
             ending = budget.verifications(
                 steps, parts.shape, self.annealing_for(parts), RUN_EPISODES * episode
@@ -183,7 +184,7 @@ class Learn:
             )
             return parts, rounds + ending
         if self.searches(problem):
-            smaller, rounds = self._search(problem, setup, steps, episode, warm)
+            smaller, rounds = self._search(problem, setup, steps, warm)
             if rounds:  # Its batches are no larger, so the ending still fits.
                 return smaller, rounds + ending
             warnings.warn(
@@ -194,10 +195,10 @@ class Learn:
     def _agent(self, setup: Setup) -> Agent:
         sampled, objective = setup.sampled, setup.sampled.objective
         if setup.controller:
-            if self.algorithm or self.perturb == "step":
+            if self.algorithm or self.perturb == "step" or (self.gradient and not self.gradient.per_episode):
                 raise InputError(
                     "With a controller, or no decisions, whole episodes judge the design and no policy is "
-                    "learned: leave out algorithm and perturb"
+                    "learned: leave out algorithm, perturb and any per-step gradient"
                 )
             return setup.controller
         one_choice = (
@@ -234,31 +235,18 @@ class Learn:
             self.estimator, antithetic, self.score_term, env.start_varies and objective.start_weight > 0
         )
 
-    def _search(
-        self, problem: Problem, setup: Setup, steps: int, episode: int, warm: bool
-    ) -> tuple[Parts, list[Round]]:
-        neighbours = NEIGHBOURS_AMONG_MOVES * (combinations(problem.space) > 1)
-        for share in RUN_SHARES:
-            parts = self.parts(setup, max(steps // share, MIN_STEPS))
-            if neighbours and not problem.movable_rows:
-                # Half a round's worth is spare, so that the rounding of batches costs no round.
-                round_steps = int(steps / (NEIGHBOUR_ROUNDS + 2 * budget.OPENING_AND_FINAL + 0.5))
-                annealing = self.annealing_for(parts, warm)
-                final = Schedule(self.annealing_for(parts), 1, NEIGHBOURS_FINAL)
-                search = budget.Search(
-                    Round((), neighbours=NEIGHBOURS), round_steps, 1, annealing, budget.NEIGHBOURING, final
-                )
-                return parts, search.rounds(steps, parts.shape, NEIGHBOUR_EPISODES * episode)
-            new = Round((), 0, MOVES - neighbours, neighbours, RELOCATION_PROBABILITY)
-            search = budget.Search(
-                new,
-                ROUND_BATCHES * parts.shape.steps,
-                STARTS,
-                budget.OPENING,
-                budget.MOVING,
-                Schedule(budget.POLISHING, 1),
-            )
-            if len(rounds := search.rounds(steps, parts.shape, MOVE_EPISODES * episode)) >= ENOUGH_ROUNDS:
+    def _search(self, problem: Problem, setup: Setup, steps: int, warm: bool) -> tuple[Parts, list[Round]]:
+        episode, is_discrete = problem.objective.known_length, combinations(problem.space) > 1
+        choices = (self.parts(setup, max(steps // runs, MIN_STEPS)) for runs in budget.RUNS_PER_SEARCH)
+        if is_discrete and not problem.movable_rows:
+            parts = next(choices)
+            annealings = self.annealing_for(parts, warm), self.annealing_for(parts)
+            return parts, budget.neighbour_search(steps, parts.shape, episode, *annealings)
+        for parts in choices:
+            if (
+                len(rounds := budget.move_search(steps, parts.shape, episode, is_discrete))
+                >= budget.ENOUGH_ROUNDS
+            ):
                 break
         return parts, rounds
 

@@ -1,6 +1,6 @@
 """An actor's first weights from an earlier policy: its own, or by behaviour cloning."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,22 +9,26 @@ import numpy as np
 from envpg.core.compiling import compiled_float32
 from envpg.core.parameters import Floats
 from envpg.core.sampling import new_key
-from envpg.envs.actions import Distribution
+from envpg.envs.actions import BoxActions, Distribution
 from envpg.envs.evaluation import WIDTHS, play
 from envpg.envs.players import Player
 from envpg.envs.problem import SampledProblem
-from envpg.envs.rollout import Transition, flat, rows_of
-from envpg.learn.networks import MEMORY, Moments, Network, TrainState, outputs_per_row, random_minibatches
+from envpg.envs.rollout import Actor, Decision, Transition, flat, rows_of
+from envpg.learn.networks import Moments, Network, TrainState, outputs_per_row, random_minibatches
 from envpg.learn.policies import NetworkPolicy
 
-# The earlier policy is watched for this share of a run's steps, and no more than so many.
+# The earlier policy is watched for this share of a run's steps, no more than so many, and at least one
+# episode.
 WATCHED_SHARE, MOST_WATCHED = 0.03, 50_000
+NOISE = 1.0  # on its raw actions: the half-width in the noisiest environment
+# The input statistics count as so many batches, since the network acts as it should only while they stay.
+SETTLED_BATCHES = 10_000
 # Adam takes so many steps at each rate, on so many rows each.
 UPDATES, RATES, BATCH = 400, (1e-2, 3e-3, 5e-4), 256
 
 
-def watched_steps(steps: int) -> int:
-    return min(int(WATCHED_SHARE * steps), MOST_WATCHED)
+def watched_steps(steps: int, episode: int) -> int:
+    return max(min(int(WATCHED_SHARE * steps), MOST_WATCHED), episode)
 
 
 def own_network(policy: Any, problem: SampledProblem, width: int) -> tuple[Network, Moments] | None:
@@ -42,12 +46,14 @@ def cloned(
     problem: SampledProblem, player: Player, unit: Floats, width: int, steps: int, seed: int
 ) -> tuple[tuple[Network, Moments] | None, int]:
     """A network that acts as the player does, with its input statistics; and the steps that it took."""
-    _, num_envs, _ = WIDTHS
+    num_envs = next((count for count in WIDTHS[1:] if steps >= count * problem.objective.known_length), 1)
     with problem.opened(num_envs) as opened:
         units = np.tile(unit, (num_envs, 1))
         chunks = [
             chunk
-            for chunk, _ in play(opened, player, units, np.arange(num_envs), steps // num_envs, seed, _shown)
+            for chunk, _ in play(
+                opened, _Noisy(player), units, np.arange(num_envs), steps // num_envs, seed, _shown
+            )
         ]
     used = sum(problem.env.steps_taken(chunk.active) for chunk in chunks)
     usable = [
@@ -58,14 +64,34 @@ def cloned(
     if not len(actions):
         return None, used
     network = Network.random(problem, width, outputs_per_row(problem), np.random.default_rng(seed))
-    examples = rows_of(
-        (observations, actions), np.arange(steps) % len(actions)
-    )  # One shape is compiled once.
+    examples = rows_of((observations, actions), np.arange(steps) % len(actions))  # in one shape, to compile
     return _fitted(problem, network, unit, *examples, new_key(seed)), used
 
 
+class _Noisy(NamedTuple):
+    """It adds noise to actions in a Box, so that it also shows how to recover (DART; Laskey et al., 2017)."""
+
+    player: Player
+
+    def init_memory(self, num_envs: int) -> Any:
+        return self.player.init_memory(num_envs)
+
+    def actor(self, problem: SampledProblem) -> Actor:
+        actor, space = self.player.actor(problem), problem.encoder.actions
+
+        def decide(memory: Any, observations: Any, assigned: Any, draws: Any) -> Decision:
+            decision = actor(memory, observations, assigned, draws)
+            actions = meant = decision.actions
+            if isinstance(space, BoxActions):
+                widths = NOISE * (np.arange(len(draws))[:, None] + 0.5) / len(draws)
+                actions = space.decode(space.encode(meant) + widths * (2 * draws - 1)).astype(np.float32)
+            return decision._replace(actions=actions, extras=meant)
+
+        return decide
+
+
 def _shown(step: Transition) -> tuple:
-    return step.observations, step.actions
+    return step.observations, step.extras
 
 
 @compiled_float32
@@ -86,4 +112,4 @@ def _fitted(
     state, _ = jax.lax.scan(
         stage, TrainState.init(network), (jax.random.split(key, len(RATES)), jnp.array(RATES))
     )
-    return state.parameters, moments._replace(batches=jnp.float32(MEMORY))
+    return state.parameters, moments._replace(batches=jnp.float32(SETTLED_BATCHES))

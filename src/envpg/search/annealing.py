@@ -13,7 +13,7 @@ class Knobs(NamedTuple):
     """The hyperparameters that are annealed. None has units.
 
     Args:
-        temperature: Of exploration, as a share of the mean cost of a step.
+        temperature: Of exploration. For Algorithm 1 it is a share of the mean cost of a step.
         spread: The perturbation's standard deviation, as a share of each parameter's range.
         design_rate: The learning rate of the design, as a share of each range. At 0 it is held.
         network_rate: The learning rate of the agent.
@@ -28,6 +28,10 @@ class Knobs(NamedTuple):
     design_rate: Any
     network_rate: Any
     build_share: Any = 1.0
+
+
+def between(first: Knobs, last: Knobs, share: Any) -> Knobs:
+    return Knobs(*(a ** (1 - share) * b**share for a, b in zip(first, last, strict=True)))
 
 
 class Annealing(NamedTuple):
@@ -51,8 +55,7 @@ class Annealing(NamedTuple):
     phase_in: Any = 0.0
 
     def at(self, progress: Any) -> Knobs:
-        pairs = zip(self.first, self.last, strict=True)
-        hyper = Knobs(*(first ** (1 - progress) * last**progress for first, last in pairs))
+        hyper = between(self.first, self.last, progress)
         return hyper._replace(
             design_rate=hyper.design_rate * (progress >= self.warm_up),
             build_share=jnp.where(progress < self.phase_in, progress / jnp.maximum(self.phase_in, 1e-9), 1.0),

@@ -1,16 +1,21 @@
-"""The design step for noisy or annealed gradients: any optax transformation, projected onto the box."""
+"""The design step for noisy or annealed gradients: any optax optimiser, projected onto the box."""
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array
+
+from envpg.core.compiling import compiled_float32
 
 # Adam's memory is short, since the gradient changes as the policy learns.
 MOMENTUM_DECAY, SQUARES_DECAY = 0.7, 0.95
 # A gradient past this many times its usual norm comes from a discontinuity, and is clipped.
 CLIP = 4.0
 LONGEST_STEP = 0.1  # as a share of each range
+TRIAL_STEPS = 8
 
 _ADAM = optax.scale_by_adam(b1=MOMENTUM_DECAY, b2=SQUARES_DECAY, eps=1e-30)
 
@@ -18,12 +23,26 @@ _ADAM = optax.scale_by_adam(b1=MOMENTUM_DECAY, b2=SQUARES_DECAY, eps=1e-30)
 def _clipped_adam(gradient: Array, state: Any, _: Any = None) -> tuple[Array, Any]:
     norm = jnp.linalg.norm(gradient)
     usual = jnp.sqrt(state.nu.sum() / (1 - SQUARES_DECAY ** jnp.maximum(state.count, 1)))
-    return _ADAM.update(
+    direction, state = _ADAM.update(
         gradient * jnp.where((usual > 0) & (norm > CLIP * usual), CLIP * usual / norm, 1.0), state
     )
+    return -direction, state
 
 
 CLIPPED_ADAM = optax.GradientTransformation(_ADAM.init, _clipped_adam)
+
+
+def trial_updates(optimiser: optax.GradientTransformation) -> Any:
+    """Its first updates for a positive gradient, which tell its sign and tell it from others."""
+    return _trial_updates(optimiser, np.linspace(1, 2, TRIAL_STEPS)[:, None])
+
+
+@compiled_float32
+def _trial_updates(optimiser: optax.GradientTransformation, gradients: Array) -> Array:
+    unit = jnp.zeros(1)
+    return jax.lax.scan(
+        lambda state, x: optimiser.update(x, state, unit)[::-1], optimiser.init(unit), gradients
+    )[1]
 
 
 class DesignState(NamedTuple):
@@ -42,9 +61,9 @@ class DesignState(NamedTuple):
     def step(
         self, optimiser: optax.GradientTransformation, gradient: Array, rate: Array, extent: Array
     ) -> DesignState:
-        direction, state = optimiser.update(gradient, self.optimiser_state, self.unit)
+        update, state = optimiser.update(gradient, self.optimiser_state, self.unit)
         rate = jnp.minimum(rate + self.deferred_rate, jnp.maximum(rate, LONGEST_STEP))
-        unit = (self.unit - rate * direction).clip(0, extent)
+        unit = (self.unit + rate * update).clip(0, extent)
         return DesignState(unit, state, jnp.linalg.norm(gradient), 0 * self.deferred_rate)
 
     def skip(self, rate: Array) -> DesignState:
