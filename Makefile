@@ -23,7 +23,7 @@ test-oldest: .venv/.installed-dev
 	.venv/oldest/bin/pytest -n 2 --dist worksteal $(TESTS)
 
 bench: .venv/.installed-bench
-	cd benchmarks && ../$(BIN)/python -m survey --only '$(ONLY)' $(if $(LONG),--long)
+	cd benchmarks && $(CURDIR)/$(BIN)/python -m survey --only '$(ONLY)' $(if $(LONG),--long)
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

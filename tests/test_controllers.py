@@ -3,7 +3,9 @@
 import itertools
 import json
 import threading
+from collections import deque
 from dataclasses import replace
+from types import SimpleNamespace
 
 import gymnasium as gym
 import jax
@@ -11,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
-from problems import cart, repair
+from problems import cart, clock, repair
 
 import envpg
 from envpg.cli import main
@@ -73,10 +75,10 @@ def pi(x, design, integral):
 
 class StatefulPi:
     def __init__(self):
-        self.integral, self.lock = 0.0, threading.Lock()  # A lock cannot be copied.
+        self.inner = SimpleNamespace(integral=0.0, lock=threading.Lock())  # A lock cannot be copied.
 
     def __call__(self, x, design):
-        action, self.integral = pi(x, design, self.integral)
+        action, self.inner.integral = pi(x, design, self.inner.integral)
         return action
 
 
@@ -107,6 +109,8 @@ def test_memory_begins_afresh_in_each_episode(make, controller):
     )
     solution = envpg.solve(problem, controller=controller, steps=20_000)
     assert solution.cost == pytest.approx(1.1 * (1 + 1 / 16) + 1.8 * (9 / 16 + 49 / 256))
+    if controller.memory is None:  # Calls of the policy leave the user's own object as it was.
+        assert [solution.policy(np.ones(1), time=time) for time in (0, 1, 0)] == [-0.75, -1, -0.75]
     for act in (solution.policy.episode(), solution.policy.episode()):
         assert np.ravel([act(np.ones(1)), act(np.full(1, 0.25))]) == pytest.approx([-3 / 4, -7 / 16])
 
@@ -127,6 +131,22 @@ def test_copies_of_a_rule_share_its_random_numbers():
     )
 
 
+class InClass:
+    errors = deque(maxlen=100)  # noqa: RUF012
+
+    def __call__(self, x, design):
+        self.errors.append(x)
+        return -sum(self.errors)
+
+
+class Counting:
+    calls = 0
+
+    def __call__(self, state, design):
+        self.calls += 1
+        return int(self.calls % 6 == 0)
+
+
 TOTAL = [0.0]
 
 
@@ -144,11 +164,24 @@ def add_to_total(x):
         (cart, lambda: envpg.Controller(lambda x, d: x, {"gain": envpg.Real(0, 1)}), "both have"),
         (cart, lambda: envpg.Controller(lambda x, d: jnp.ones(2)), r"shape \(1,\)"),
         (cart, lambda: envpg.Controller(lambda x, d: x * jnp.nan), "not a number"),
-        (cart, lambda: envpg.Controller(StatefulPi()), "memory="),
+        (cart, lambda: envpg.Controller(closure_pi()), "memory="),
         (cart, lambda: pi, "envpg.Controller"),
         (host_cart, lambda: envpg.Controller(lambda x, d: [1, 2]), r"shape \(1,\)"),
         (host_cart, lambda: envpg.Controller(lambda x, d: d["kp"]), "KeyError.*test_controllers.py"),
-        (host_cart, lambda: envpg.Controller(lambda x, d: np.nan), "not a number"),
+        (host_cart, lambda: envpg.Controller(lambda x, d: np.nan), "got nan"),
+        (host_cart, lambda: envpg.Controller(lambda x, d: None), "got None"),
+        (host_cart, lambda: envpg.Controller(InClass()), "in its class"),
+        (clock, lambda: envpg.Controller(lambda x, d: 0.7), "whole numbers"),
+        (lambda: repair().sampled(), lambda: envpg.Controller(lambda x, d: 0.7), "a fraction"),
+        (repair, lambda: envpg.Controller(Counting()), "memory="),
+        (lambda: repair().sampled(), lambda: envpg.Controller(Counting()), "memory="),
+        (
+            lambda: replace(
+                cart(), dynamics=Newsvendor(), design={"stock": envpg.Real(0, 1)}, build_cost=None
+            ),
+            lambda: PROPORTIONAL,
+            "no controller",
+        ),
         (host_cart, lambda: envpg.Controller(lambda x, d: add_to_total(x)), "not in a global"),
     ],
 )
@@ -238,7 +271,9 @@ def test_a_problem_with_decisions_needs_a_policy():
         envpg.evaluate(cart(), {"gain": 1})
 
 
-def test_a_run_under_a_rule_resumes_bit_for_bit(tmp_path):
+def test_a_run_under_a_rule_resumes_bit_for_bit(tmp_path, monkeypatch):
+    monkeypatch.setattr("envpg.runs.checkpoints.INTERVAL", 0)
+
     def stop(record):
         if record.progress > 0.5:
             raise KeyboardInterrupt
@@ -246,6 +281,9 @@ def test_a_run_under_a_rule_resumes_bit_for_bit(tmp_path):
     options = {"controller": PROPORTIONAL, "steps": 100_000, "start": {"k": 0.1}}
     with pytest.raises(KeyboardInterrupt):
         envpg.solve(cart(), out=tmp_path, callback=stop, **options)
+    other = envpg.Controller(lambda x, design: design["k"] * x, PROPORTIONAL.parameters)
+    with pytest.raises(envpg.InputError, match="another problem"):
+        envpg.resume(tmp_path, cart(), controller=other)
     with pytest.raises(envpg.InputError, match="begun with a controller"):
         envpg.resume(tmp_path, cart())
     assert (

@@ -46,7 +46,9 @@ def test_a_policy_that_does_not_fit_leaves_the_design(first):
     assert found.history.design["gain"][0] == pytest.approx(first.design["gain"])
 
 
-def test_a_warm_run_resumes_bit_for_bit(first, tmp_path):
+def test_a_warm_run_resumes_bit_for_bit(first, tmp_path, monkeypatch):
+    monkeypatch.setattr("envpg.runs.checkpoints.INTERVAL", 0)
+
     def stop(record):
         if record.progress > 0.5:
             raise KeyboardInterrupt

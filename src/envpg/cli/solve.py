@@ -30,7 +30,8 @@ def solve(
     start: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="RUN|NAME=VALUE", help="Go on from an earlier run, or from values. Repeat it for several."
+            metavar="RUN|NAME=VALUE",
+            help="Go on from one earlier run, or from a value. Repeat it for more values.",
         ),
     ] = None,
     workers: Workers = None,

@@ -3,14 +3,15 @@
 import copy
 import inspect
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
 from envpg.core.parameters import Real
 from envpg.core.policy import with_time
-from envpg.core.python_state import copier
+from envpg.core.python_state import copier, plain_values, variables
 from envpg.core.space import Design
 from envpg.errors import InputError
 
@@ -81,6 +82,16 @@ class Controller:
             return controller
 
         return new
+
+    @contextmanager
+    def stateless(self) -> Iterator[None]:
+        """Around JAX's tracing, which runs Python only once, so that state kept there would be frozen."""
+        before = plain_values(variables(self.rule), depth=2)
+        yield
+        if plain_values(variables(self.rule), depth=2) != before:
+            raise InputError(
+                "The rule keeps state in Python, which runs only once: use Controller(rule, memory=...)"
+            )
 
     @cached_property
     def keywords(self) -> tuple[str, ...]:

@@ -20,7 +20,9 @@ OBSERVATION = "observation"
 # Some environments write "no bound" as the largest float.
 UNBOUNDED = 1e30
 NOT_FINITE = "gave NaN or infinity: guard it, or narrow the bounds"
-ILLEGAL_ACTION = "chose an action that is masked, not a number, or outside the action_space"
+ILLEGAL_ACTION = (
+    "chose an action that is masked, not a number, a fraction of a choice, or outside the action_space"
+)
 ENDED = "terminated an episode, but under AverageCost nothing ends: use UntilTerminal, or let it go on"
 
 

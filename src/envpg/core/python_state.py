@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from numbers import Number
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -77,19 +77,16 @@ def copier(thing: Any, share_generators: bool = True) -> Callable[[], Any]:
         keyword_defaults = thing.__kwdefaults__
         thing = FunctionType(thing.__code__, thing.__globals__, None, thing.__defaults__, thing.__closure__)
         thing.__kwdefaults__ = keyword_defaults
-    shared = (
-        [value for value in variables(thing).values() if not _is_picklable(value)]
-        if not _is_picklable(thing)
-        else []
-    )
+    shared: list[Any] = []
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
-            # Code and JAX's arrays never change. A copy would lose its file's name, or be compiled again.
-            is_fixed = isinstance(value, CodeType) or type(value).__module__.startswith("jaxlib")
-            if is_fixed or (share_generators and isinstance(value, GENERATORS)):
-                shared.append(value)
-            return next((number for number, other in enumerate(shared) if value is other), None)
+            # JAX's arrays never change, and a copy of a jitted function would be compiled again.
+            is_jax = type(value).__module__.startswith("jaxlib")
+            if not (is_jax or (share_generators and isinstance(value, GENERATORS)) or _is_handle(value)):
+                return None
+            shared.append(value)
+            return len(shared) - 1
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, number: int) -> Any:
@@ -99,9 +96,14 @@ def copier(thing: Any, share_generators: bool = True) -> Callable[[], Any]:
     return lambda: Unpickler(io.BytesIO(file.getvalue())).load()
 
 
-def _is_picklable(value: Any) -> bool:
-    with suppress(Exception):
-        return bool(cloudpickle.dumps(value))
+def _is_handle(value: Any) -> bool:
+    """Whether it cannot be pickled, whatever it holds. That includes code, which keeps its file's name."""
+    if isinstance(value, FunctionType | CellType | ModuleType | type):  # cloudpickle takes these.
+        return False
+    try:
+        value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+    except TypeError, ValueError, pickle.PicklingError:
+        return True
     return False
 
 

@@ -12,6 +12,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from jaxtyping import Array
 
 from envpg.core.layout import Layout, Slot, joined
@@ -116,3 +117,7 @@ def _decoded(slot: Slot, numbers: Any) -> Any:
 def library_of(*arrays: Any) -> Any:
     """jax.numpy if any of these is JAX's, and else NumPy, which keeps float64."""
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def special_of(array: Any) -> Any:
+    return jax.scipy.special if isinstance(array, jax.Array) else scipy.special

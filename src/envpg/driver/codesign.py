@@ -90,10 +90,13 @@ class CoDesign:
 
         Args:
             state: From `init` or `step`. Past `iterations`, the hyperparameters keep their last values.
+                A host's environments cannot go back, so any but the latest state begins new episodes.
 
         Returns:
             The next state, and a record of its design and its cost as training sees it.
         """
+        if not isinstance(state, State):
+            raise InputError("step takes a state: write `state, record = algorithm.step(state)`")
         learner, count = self._learner, int(state.iteration)
         done = min(count + 1, self.iterations)
         state, info = learner.train(

@@ -3,6 +3,7 @@
 from dataclasses import is_dataclass, replace
 from typing import Any
 
+from envpg.core.controller import Controller
 from envpg.core.problem import Problem
 from envpg.driver.evaluate import has_exact_answers
 from envpg.errors import InputError
@@ -28,6 +29,7 @@ def named_settings(problem: Problem, method: str | Settings | None) -> tuple[str
     if not isinstance(method, str) or method not in METHODS:
         raise InputError(
             f"method must be one of {list(METHODS)}, or settings such as Learn(PPO()), got {method!r}"
+            + ": give it as controller=" * isinstance(method, Controller)
         )
     return method, METHODS[method]
 

@@ -91,6 +91,8 @@ def inspected_for_sampling(problem: Problem) -> tuple[Setup, Check]:
     check = check.including(*overflow_faults(problem, sampled))
     if (controller := problem.controller or (None if sampled.env.has_actions else NO_DECISIONS)) is None:
         return Setup(sampled, check.perturb), check
+    if not (sampled.env.has_actions or controller is NO_DECISIONS):
+        raise InputError("This simulator has no action_space, so it takes no controller")
     if problem.controller:  # The rule may be all that reads the design.
         check = replace(
             check, findings=tuple(each for each in check.findings if each.what != CHANGES_NOTHING)

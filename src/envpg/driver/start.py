@@ -35,6 +35,8 @@ class Start(NamedTuple):
         numbers = {name: np.full(kind.shape, np.nan) for name, kind in problem.design.items()}
         if isinstance(given, Solution):
             numbers |= _carried_over(problem, given.design)
+            if numbers and not numbers.keys() & given.design.keys():
+                warnings.warn("The start has none of this problem's parameters", stacklevel=3)
         elif isinstance(given, Mapping):
             for name in given.keys() - numbers.keys():
                 raise InputError(

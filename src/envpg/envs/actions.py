@@ -6,6 +6,7 @@ Methods take any leading axes. Raw actions have one more axis, with an entry for
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from jaxtyping import Array
 from envpg.core.external import UNBOUNDED, check_action_space
 from envpg.core.sampling import quantile
 from envpg.core.softness import gibbs, greedy, log_gibbs
-from envpg.core.space import library_of
+from envpg.core.space import library_of, special_of
 
 # A Gaussian's mean is penalised, at this weight, once it lies a standard deviation past this raw value.
 MEAN_PENALTY, MEAN_LIMIT = 0.1, 1.2
@@ -107,7 +108,7 @@ class BoxActions:
         return (actions.reshape(len(actions), -1) - centre) / np.where(scale > 0, scale, 1)
 
     def saturate(self, actions: Any) -> Any:
-        return actions.clip(*np.reshape([self.low, self.high], (2, *self.shape)))
+        return actions.clip(*self._limits)
 
     def allows(self, actions: Any, valid: Any) -> Any:
         return (actions == self.saturate(actions)).reshape(len(actions), -1).all(axis=1)
@@ -120,7 +121,7 @@ class BoxActions:
 
     def sample(self, distribution: Distribution, draws: Array) -> Array:
         means, _, log_std = distribution
-        return means + jnp.exp(log_std) * jax.scipy.special.ndtri(draws.clip(1e-6, 1 - 1e-6))
+        return means + library_of(log_std).exp(log_std) * special_of(draws).ndtri(draws.clip(1e-6, 1 - 1e-6))
 
     def log_prob(self, distribution: Distribution, raw: Array) -> Array:
         means, _, log_std = distribution
@@ -134,7 +135,11 @@ class BoxActions:
             * (self._bounded * jax.nn.relu(abs(distribution.outputs) - limit) ** 2).sum(axis=-1).mean()
         )
 
-    @property
+    @cached_property
+    def _limits(self) -> np.ndarray:
+        return np.reshape([self.low, self.high], (2, *self.shape))
+
+    @cached_property
     def _affine(self) -> tuple[np.ndarray, np.ndarray]:
         low, high = np.array(self.low), np.array(self.high)
         lower, upper = np.where(self._bounded, [low, high], np.clip(0, low, high) + np.array([[-1], [1]]))

@@ -34,7 +34,11 @@ class ControllerPolicy(Policy):
             raise InputError(
                 "This controller needs the step's number: give it time=, or use policy.episode()"
             )
-        return self._decide(controller, observation, None, time, mask)[0]
+        if time == 0 or "_running" not in vars(
+            self
+        ):  # A copy, since a call may change the user's own object.
+            vars(self)["_running"] = controller.copier()()
+        return self._decide(vars(self)["_running"], observation, None, time, mask)[0]
 
     def episode(self, key: Key | None = None) -> Callable[..., Any]:
         if self.table is not None:

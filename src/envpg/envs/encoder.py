@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -62,15 +61,18 @@ class Leaf:
             return library_of(rows).isfinite(rows).all(axis=-1)
         return ((rows >= np.array(self.starts)) & (rows < np.add(self.starts, self.sizes))).all(axis=-1)
 
-    def encode(self, value: Array) -> Array:
-        flat = jnp.ravel(value)
-        if not self.sizes:
-            return flat.astype(jnp.float32)
-        parts = zip(flat, self.starts, self.sizes, strict=True)
-        return jnp.concatenate([jax.nn.one_hot(part - start, size) for part, start, size in parts])
+    def encode(self, values: Any) -> Any:
+        """A batch as rows of features, in which categories are one-hot."""
+        rows = values.reshape(len(values), -1)
+        if self.sizes:
+            options = [start + np.arange(size) for start, size in zip(self.starts, self.sizes, strict=True)]
+            rows = rows[:, np.arange(len(options)).repeat(self.sizes)] == np.concatenate(options)
+        return rows.astype(np.float32)
 
 
-class ObservationEncoder(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)  # An Equinox module takes longer to bind a method than these take to run.
+class ObservationEncoder:
     leaves: tuple[Leaf, ...]
     actions: Actions
     horizon: int | None
@@ -84,20 +86,28 @@ class ObservationEncoder(eqx.Module):
         is_index = leaf.starts == (0,) and leaf.shape == () and not (others or leaf.path)
         return leaf.sizes[0] if is_index and self.horizon is None else None
 
-    def __call__(self, observation: Observation, design: Design) -> tuple[Array, Array]:
-        """Network inputs, in one row or a row for each action, and the mask of valid actions."""
-        values = jax.tree.leaves(observation.value)
-        features, valid = self.hooks(observation.value, design) if self.hooks else (None, None)
-        valid = self.observed_mask([value[None] for value in map(jnp.asarray, values)])[0] & (
-            True if valid is None else valid
-        )
+    def __call__(self, observations: Observation, design: Design) -> tuple[Any, Any]:
+        """For a batch: network inputs, in one row or a row for each action, and the valid actions."""
+        values = jax.tree.leaves(observations.value)
+        xp, features, valid = library_of(*values), None, self.observed_mask(values)
+        if self.hooks:
+            features, allowed = jax.vmap(self.hooks, (0, None))(observations.value, design)
+            valid = valid if allowed is None else valid & allowed
         if features is None and self.count:
-            return values[0].reshape(1, 1), valid
+            return values[0].reshape(-1, 1, 1), valid
         if features is None:
-            features = jnp.concatenate(list(map(Leaf.encode, self.leaves, values, strict=True)))[None]
-        if self.horizon is not None and observation.time is not None:
-            features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=observation.time / self.horizon)
+            features = xp.concatenate(list(map(Leaf.encode, self.leaves, values, strict=True)), axis=1)[
+                :, None
+            ]
+        if self.horizon is not None:
+            times = (observations.time / self.horizon).astype(np.float32).reshape(-1, 1, 1)
+            features = xp.concatenate([features, times.repeat(features.shape[1], axis=1)], axis=-1)
         return features, valid
+
+    def one(self, observation: Observation, design: Design) -> tuple[Array, Array]:
+        """The same for a single observation."""
+        features, valid = self(jax.tree.map(lambda x: jnp.asarray(x)[None], observation), design)
+        return features[0], valid[0]
 
     def observed_mask(self, values: list[Any]) -> Any:
         """The valid actions that a batch of observations itself shows: all, unless it holds a mask."""

@@ -24,6 +24,7 @@ from envpg.errors import InputError
 # The numbers of environments that evaluations use. They are few, since each is compiled apart.
 WIDTHS = 64, 8, 1
 EPISODES_PER_ENV = 10  # at least, so that little is lost while the last ones finish
+LEFT_OVER = 0.2  # or else the largest share of the steps that may go unused
 CHUNK = 512  # steps of each environment in one rollout
 
 
@@ -96,7 +97,14 @@ class _WholeEpisodes(NamedTuple):
 def num_envs_for(objective: Objective, steps: int, typical_length: float) -> int:
     """How many episodes to play side by side."""
     length, fewest = objective.evaluation_shape(typical_length)
-    return max(fewest, next((width for width in WIDTHS if steps >= EPISODES_PER_ENV * width * length), 1))
+
+    def wastes_little(width: int) -> bool:
+        """Only whole episodes count. Under a horizon it is known how many steps they leave over."""
+        if objective.horizon == length and steps % (width * length) <= LEFT_OVER * steps:
+            return True
+        return steps >= EPISODES_PER_ENV * width * length
+
+    return max(fewest, next(filter(wastes_little, WIDTHS), 1))
 
 
 def play(

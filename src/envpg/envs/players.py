@@ -8,7 +8,6 @@ import numpy as np
 
 from envpg.core.controller import Controller
 from envpg.core.policy import Policy
-from envpg.core.python_state import plain_values, variables
 from envpg.core.snapshot import Snapshot, pure
 from envpg.core.space import Design
 from envpg.envs.actions import blank_action
@@ -60,19 +59,19 @@ class JaxPlayer(NamedTuple):
         controller: Controller, problem: SampledProblem, design: Design, name: str, saturates: bool
     ) -> JaxPlayer:
         """`name` is for messages."""
-        blank, before = blank_action(problem.encoder.actions), plain_values(variables(controller.rule))
+        blank = blank_action(problem.encoder.actions)
 
         def rule(encoder: ObservationEncoder, observation: Observation, design: Design, memory: Any) -> Any:
-            mask = encoder(observation, design)[1] if "mask" in controller.keywords else None
-            action, memory = controller.act(
-                observation.value, design, memory, time=observation.time, mask=mask
-            )
-            if (action := jnp.asarray(action, blank.dtype)).size != blank.size:
-                raise InputError(f"{name} must return an action of shape {blank.shape}, got {action.shape}")
-            if before.keys() - plain_values(variables(controller.rule)).keys():  # A number became a tracer.
-                raise InputError(
-                    f"{name} keeps state in Python, which runs only once: use Controller(rule, memory=...)"
+            mask = encoder.one(observation, design)[1] if "mask" in controller.keywords else None
+            with controller.stateless():
+                given, memory = controller.act(
+                    observation.value, design, memory, time=observation.time, mask=mask
                 )
+            if given is None or (given := jnp.asarray(given)).size != blank.size:
+                raise InputError(f"{name} must return an action of shape {blank.shape}, got {given}")
+            action = given.astype(blank.dtype)
+            if blank.dtype.kind == "i":  # A fraction becomes a choice that no space has.
+                action = jnp.where(action == given, action, np.iinfo(np.int32).min // 2)
             return action.reshape(blank.shape), jax.tree.map(jnp.asarray, memory)
 
         function, memory = (
@@ -105,5 +104,5 @@ class JaxPlayer(NamedTuple):
 
 
 def _allowed(problem: SampledProblem, actions: Any, observations: Observation, assigned: Assignment) -> Any:
-    valid = jax.vmap(problem.encoder)(observations, problem.space.from_unit(assigned.nominal))[1]
+    valid = jax.vmap(problem.encoder.one)(observations, problem.space.from_unit(assigned.nominal))[1]
     return problem.encoder.actions.allows(actions, valid)

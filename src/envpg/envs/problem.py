@@ -61,7 +61,7 @@ class SampledProblem(NamedTuple):
                 env = HostEnv(problem, simulator, constraints)
                 encoder = env.encoder
             observation = Observation(env.observation, jax.ShapeDtypeStruct((), np.int32))
-            inputs = jax.eval_shape(encoder, observation, design)[0]
+            inputs = jax.eval_shape(encoder.one, observation, design)[0]
         return SampledProblem(
             env, encoder, space, problem.objective, build_cost, constraints, observation, inputs
         )
@@ -85,7 +85,7 @@ class SampledProblem(NamedTuple):
 
     def encode(self, observations: Observation, unit: Array) -> tuple[Array, Array]:
         """Network inputs [batch, row, feature] and valid actions, for a batch of observations."""
-        return jax.vmap(self.encoder, (0, None))(observations, self.space.from_unit(unit))
+        return self.encoder(observations, self.space.from_unit(unit) if self.encoder.hooks else {})
 
     def build_cost_and_gradient(self, unit: Any) -> tuple[Array, Array]:
         """In the unit cube."""

@@ -80,7 +80,9 @@ class PythonPlayer:
             )
             for number in order:
                 with suppress(InputError):  # No episode may give this observation.
-                    actions[number] = repr(self._act(controller, rows[number], {}, None, 0)[0].tolist())
+                    actions[number] = repr(
+                        self._act(controller, copy.deepcopy(rows[number]), {}, None, 0)[0].tolist()
+                    )
                 changes = changes or plain_values(variables(trial), depth=2) != before
             return actions, changes
 
@@ -100,18 +102,19 @@ class PythonPlayer:
         def played(controller: Controller) -> bytes:
             actions = []
             with suppress(InputError):  # No episode may give such an observation.
-                for row in rows:
+                for row in copy.deepcopy(rows):
                     actions.append(self._act(controller, row, design, controller.memory, 0)[0].tobytes())
             return b"".join(actions)
 
         actions, is_random = called_for_draws(lambda: played(self.new_episode()), [self.controller.rule])
         self.signature = b"" if is_random else actions
+        one, other = new_copy(), new_copy()
         with global_generators_kept():
-            first = played(new_copy())
-        if first != played(new_copy()):
+            first = played(one)
+        if first != played(other):
             raise InputError(
-                "The rule gives other actions in equal episodes: keep its state in its own attributes or in "
-                "Controller(rule, memory=...), and not in a global or in something that cannot be copied"
+                "The rule gives other actions in equal episodes: keep its state in attributes of self or in "
+                "Controller(rule, memory=...), and not in a global or in its class"
             )
 
     def _act(self, controller: Controller, row: Any, design: Any, memory: Any, time: int) -> tuple[Any, Any]:
@@ -124,12 +127,14 @@ class PythonPlayer:
             raise
         except Exception as error:
             raise InputError(f"{self.name} raised {error!r}{users_line(error)}") from error
-        try:
-            return np.asarray(action, self.blank.dtype).reshape(self.blank.shape), memory
-        except TypeError, ValueError:
-            raise InputError(
-                f"{self.name} must return an action of shape {self.blank.shape}, got {action!r}"
-            ) from None
+        with suppress(TypeError, ValueError):
+            numbers = np.asarray(action, float).reshape(self.blank.shape)
+            if (~np.isnan(numbers) if self.blank.dtype.kind == "f" else numbers == numbers.astype(int)).all():
+                return numbers.astype(self.blank.dtype), memory
+        kind = "real" if self.blank.dtype.kind == "f" else "whole"
+        raise InputError(
+            f"{self.name} must return {kind} numbers of shape {self.blank.shape}, got {action!r}"
+        )
 
     @staticmethod
     def _as_given(leaf: Any, space: Any, values: np.ndarray) -> Any:

@@ -144,11 +144,9 @@ def closed_loop(problem: Problem, plant: Model, plant_design: Design, code: Any)
             'use method="learn"'
         )
     valid = np.ones(jax.eval_shape(plant.valid, plant_design).shape, bool)
-    rule = Snapshot(
-        eqx.Partial(_in_every_state, "mask" in controller.keywords, controller.rule),
-        problem.example_design(),
-        valid,
-    )
+    with controller.stateless():
+        in_every_state = eqx.Partial(_in_every_state, "mask" in controller.keywords, controller.rule)
+        rule = Snapshot(in_every_state, problem.example_design(), valid)
     kind = ClosedLoop if type(plant).table is Model.table else _ClosedLoopTable
     return kind(plant, rule, tuple(plant_design), code)
 

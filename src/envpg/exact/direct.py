@@ -1,7 +1,7 @@
 """SciPy's sparse factorisation and graph searches, for chains that mix too slowly for sweeps.
 
 Such a chain has a small bandwidth, so its factors stay sparse. Compiled code calls these, but only once
-sweeps have stalled, since JAX keeps no program with a callback between runs.
+sweeps have stalled, since most chains need none.
 """
 
 from functools import partial

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
+from envpg.core.space import library_of, special_of
 from envpg.envs.problem import SampledProblem
 
 # Standardised inputs are cut off here, so that one rare state cannot upset a network.
@@ -34,8 +35,9 @@ class Moments(NamedTuple):
     @property
     def deviation(self) -> Array:
         # The floor keeps rounding in a constant from being blown up into a signal.
-        deviation = jnp.maximum(jnp.sqrt(self.variance), 1e-4 * abs(self.mean))
-        return jnp.where(deviation > 0, deviation, 1.0)
+        xp = library_of(self.mean)
+        deviation = xp.maximum(xp.sqrt(self.variance), 1e-4 * abs(self.mean))
+        return xp.where(deviation > 0, deviation, 1.0)
 
     def including(self, rows: Array, memory: float = np.inf) -> Moments:
         """These moments with one more batch, among at most `memory` that count."""
@@ -45,7 +47,7 @@ class Moments(NamedTuple):
         return Moments(self.mean + rate * shift, variance, self.batches + 1)
 
     def standardise(self, inputs: Array) -> Array:
-        if jnp.issubdtype(inputs.dtype, jnp.integer):
+        if inputs.dtype.kind in "iu":
             return inputs
         return ((inputs - self.mean) / self.deviation).clip(-INPUT_LIMIT, INPUT_LIMIT)
 
@@ -69,10 +71,11 @@ class Network(NamedTuple):
 
     def __call__(self, inputs: Array) -> Array:
         rows = inputs.reshape(-1, inputs.shape[-1])
-        is_index = jnp.issubdtype(rows.dtype, jnp.integer)
-        hidden = jnp.asarray(self.weights[0])[rows[:, 0]] if is_index else rows @ self.weights[0]
+        first = library_of(rows).asarray(self.weights[0])
+        hidden = first[rows[:, 0]] if rows.dtype.kind in "iu" else rows @ first
         for weight, bias in zip(self.weights[1:], self.biases, strict=False):
-            hidden = jax.nn.silu(hidden + bias) @ weight
+            hidden = hidden + bias
+            hidden = (hidden * special_of(hidden).expit(hidden)) @ weight  # SiLU
         return (hidden + self.biases[-1]).reshape(*inputs.shape[:-1], -1)
 
     def rescaled(self, factor: Array, shift: Array) -> Network:

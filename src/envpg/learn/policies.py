@@ -42,8 +42,7 @@ class NetworkPolicy(Policy):
         horizon = self.encoder.horizon
         when: Any = np.float32(0 if horizon is None else checked_time(time, horizon))
         draws = uniform_draws(key, (action_dim(self.encoder.actions),)) if self.randomised else None
-        # Equinox takes longer to bind a method than the network takes to act.
-        return as_action(self._act(ObservationEncoder.checked(self.encoder, observation), when, draws))
+        return as_action(self._act(self.encoder.checked(observation), when, draws))
 
     def _mask(self, observation: Any, given: Any) -> np.ndarray:
         if given is not None:
@@ -79,7 +78,7 @@ class NetworkPolicy(Policy):
         return actions.decode(actions.best(outputs, valid))
 
     def outputs(self, observation: Any, time: Array | None) -> tuple[Array, Array]:
-        features, valid = self.encoder(Observation(observation, time), self.design)
+        features, valid = self.encoder.one(Observation(observation, time), self.design)
         return self.actor(self.inputs.standardise(features)).ravel(), valid
 
 

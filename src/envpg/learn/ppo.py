@@ -4,6 +4,7 @@ Neither network sees the perturbation, so the design gradient is perturbation ti
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,10 +14,11 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from envpg.core.policy import Policy
+from envpg.core.space import library_of
 from envpg.envs.actions import DiscreteActions, Distribution, action_dim
 from envpg.envs.encoder import Observation
 from envpg.envs.problem import SampledProblem
-from envpg.envs.rollout import Assignment, Decision, Transition, flat, rows_of
+from envpg.envs.rollout import Actor, Assignment, Decision, Transition, flat, rows_of
 from envpg.errors import InputError
 from envpg.learn.agent import Agent, BatchShape, Context
 from envpg.learn.networks import Moments, Network, Normaliser, TrainState, outputs_per_row
@@ -168,8 +170,16 @@ class PPO(Agent):
         distribution = state.actor.parameters(*_inputs(state.normaliser, context, observations))
         raw = actions.sample(distribution, draws)
         if context.shape.num_exploring:
-            raw = jnp.where(context.shape.exploring[:, None], raw, actions.best(*distribution[:2]))
+            raw = library_of(raw).where(
+                context.shape.exploring[:, None], raw, actions.best(*distribution[:2])
+            )
         return Decision(actions.decode(raw), extras=raw)
+
+    def actor(self, state: _State, context: Context) -> Actor:
+        """A Gaussian policy also acts in NumPy, which on the host takes less time than a call of JAX."""
+        if isinstance(context.problem.encoder.actions, DiscreteActions):
+            return super().actor(state, context)
+        return partial(self.act, state, context)
 
     def values(self, state: _State, context: Context, observations: Observation) -> Array:
         inputs, _ = _inputs(state.normaliser, context, observations)
