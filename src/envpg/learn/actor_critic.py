@@ -5,7 +5,6 @@ perturbation u, and the future's copy is in its targets. The actor's outputs are
 temperature, so annealing sharpens the policy without any retraining.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from envpg.core.sampling import quantile
 from envpg.core.softness import gibbs, log_gibbs, state_values, surprise
 from envpg.envs.encoder import Observation
 from envpg.envs.problem import SampledProblem
-from envpg.envs.rollout import Actor, Assignment, Decision, Transition, flat, rows_of
+from envpg.envs.rollout import Assignment, Decision, Transition, flat, rows_of
 from envpg.learn.agent import Agent, BatchShape, Context, gradient_steps
 from envpg.learn.networks import (
     MEMORY,
@@ -68,6 +67,13 @@ class _State(NamedTuple):
     normaliser: Normaliser
     step_costs: Moments  # of their size, on-policy: the unit of temperature
     logit_scale: Any  # from the actor's outputs to its negative logits, at the last temperature
+    # Tables by observation, which `prepare` may fill for one iteration.
+    inputs: Any = None
+    policy: Any = None
+    values: Any = None
+
+    def encode(self, context: Context, observations: Observation) -> tuple[Array, Array]:
+        return _looked_up(self.inputs, observations) if self.inputs else context.encode(observations)
 
     def temperature(self, context: Context) -> Array:
         return context.hyper.temperature * jnp.where(self.step_costs.mean > 0, self.step_costs.mean, 1.0)
@@ -98,7 +104,9 @@ class _State(NamedTuple):
 
     def probabilities(self, context: Context, observations: Observation) -> tuple[Array, Array]:
         """With the valid actions."""
-        features, valid = context.encode(observations)
+        if self.policy:
+            return _looked_up(self.policy, observations)
+        features, valid = self.encode(context, observations)
         return gibbs(
             self.preferences(self.actor.parameters, features), valid, self.temperature(context)
         ), valid
@@ -141,6 +149,16 @@ class ActorCritic(Agent):
             actor=TrainState.init(network), normaliser=state.normaliser._replace(inputs=inputs)
         )
 
+    def prepare(self, state: _State, context: Context) -> _State:
+        """Tables, where there are fewer observations than steps in a batch."""
+        count = context.problem.encoder.count
+        if count is None or count > context.shape.steps:
+            return state
+        every = Observation(jnp.arange(count, dtype=jnp.int32), None)
+        state = state._replace(inputs=context.encode(every))
+        state = state._replace(policy=state.probabilities(context, every))
+        return state._replace(values=self.values(state, context, every))
+
     def act(
         self,
         state: _State,
@@ -150,30 +168,29 @@ class ActorCritic(Agent):
         assigned: Assignment,
         draws: Array,
     ) -> Decision:
-        return _epsilon_greedy(context, draws, *state.probabilities(context, observations))
-
-    def actor(self, state: _State, context: Context) -> Actor:
-        if not context.problem.env.copyable:
-            return super().actor(state, context)
-        policy = _tabulated(context, lambda observations: state.probabilities(context, observations))
-        return lambda memory, observations, _, draws: _epsilon_greedy(context, draws, *policy(observations))
+        (policy, valid), epsilon = (
+            state.probabilities(context, observations),
+            EPSILON * context.shape.exploring[:, None],
+        )
+        mixed = (1 - epsilon) * policy + epsilon * valid / valid.sum(axis=-1, keepdims=True)
+        raw = jax.vmap(quantile)(draws[:, 0], mixed)
+        return Decision(context.problem.encoder.actions.decode(raw[:, None]), extras=raw)
 
     def values(self, state: _State, context: Context, observations: Observation) -> Array:
-        def soft_values(observations: Observation) -> Array:
-            policy, valid = state.probabilities(context, observations)
-            q_values = state.q_values(state.target, *context.encode(observations))
-            return state_values(policy, q_values + state.temperature(context) * surprise(policy, valid))
-
-        return _tabulated(context, soft_values)(observations)
+        if state.values is not None:
+            return _looked_up(state.values, observations)
+        policy, valid = state.probabilities(context, observations)
+        q_values = state.q_values(state.target, *state.encode(context, observations))
+        return state_values(policy, q_values + state.temperature(context) * surprise(policy, valid))
 
     def action_values(self, state: _State, context: Context, steps: Transition) -> tuple[Array, Array]:
         return state.q_and_slope(
-            state.critic.parameters, steps.extras, *_encoder(context)(steps.observations)
+            state.critic.parameters, steps.extras, *state.encode(context, steps.observations)
         )
 
     def score_term(self, state: _State, context: Context, observations: Observation) -> Array:
         """The mean of ∇_ζ ln π · Q^H in (14), summed over actions. ζ reaches π through its inputs."""
-        (features, valid), temperature = _encoder(context)(observations), state.temperature(context)
+        (features, valid), temperature = state.encode(context, observations), state.temperature(context)
         q_values = state.q_values(state.critic.parameters, features, valid)
 
         def loss(unit: Array) -> Array:
@@ -191,7 +208,8 @@ class ActorCritic(Agent):
         state = _renormalised(state, context, batch, targets)
         state = _fit_critic(state, context, flat(batch), targets.ravel(), critic_key)
         state = _fit_actor(state, context, flat(batch.observations), actor_key)
-        return state._replace(logit_scale=state.normaliser.values.deviation / state.temperature(context))
+        logit_scale = state.normaliser.values.deviation / state.temperature(context)
+        return state._replace(logit_scale=logit_scale, inputs=None, policy=None, values=None)
 
     def policy(self, state: _State, problem: SampledProblem, unit: np.ndarray, constrained: bool) -> Policy:
         actor = (
@@ -200,18 +218,11 @@ class ActorCritic(Agent):
         return returned_policy(problem, actor, state.normaliser.inputs, unit, constrained)
 
 
-def _epsilon_greedy(context: Context, draws: Array, policy: Array, valid: Array) -> Decision:
-    epsilon = EPSILON * context.shape.exploring[:, None]
-    mixed = (1 - epsilon) * policy + epsilon * valid / valid.sum(axis=-1, keepdims=True)
-    raw = jax.vmap(quantile)(draws[:, 0], mixed)
-    return Decision(context.problem.encoder.actions.decode(raw[:, None]), extras=raw)
-
-
 def _renormalised(state: _State, context: Context, batch: Transition, targets: Array) -> _State:
     """With new statistics, and last layers that undo the change in its outputs."""
     some = np.s_[-1, :: max(1, context.shape.num_envs // NORMALISER_BATCH)]
     normaliser, factor, shift = state.normaliser.including(
-        _encoder(context)(rows_of(batch.observations, some))[0], targets
+        state.encode(context, rows_of(batch.observations, some))[0], targets
     )
     shift *= jnp.arange(state.target.biases[-1].size) < outputs_per_row(
         context.problem
@@ -228,12 +239,12 @@ def _renormalised(state: _State, context: Context, batch: Transition, targets: A
 def _fit_critic(
     state: _State, context: Context, steps: Transition, targets: Array, key: PRNGKeyArray
 ) -> _State:
-    encode, perturbations = _encoder(context), steps.assigned.perturbations
+    perturbations = steps.assigned.perturbations
 
     def loss(critic: Network, rows: Array) -> Array:
         """Equation (23)."""
         values, slopes = state.q_and_slope(
-            critic, steps.extras[rows], *encode(rows_of(steps.observations, rows))
+            critic, steps.extras[rows], *state.encode(context, rows_of(steps.observations, rows))
         )
         errors = values + (perturbations[rows] * slopes).sum(axis=-1) - targets[rows]
         return ((errors / state.normaliser.values.deviation) ** 2).mean()
@@ -246,10 +257,10 @@ def _fit_critic(
 
 
 def _fit_actor(state: _State, context: Context, observations: Observation, key: PRNGKeyArray) -> _State:
-    encode, shape, temperature = _encoder(context), context.shape, state.temperature(context)
+    shape, temperature = context.shape, state.temperature(context)
 
     def loss(actor: Network, rows: Array) -> Array:
-        features, valid = encode(rows_of(observations, rows))
+        features, valid = state.encode(context, rows_of(observations, rows))
         q_values = state.q_values(state.critic.parameters, features, valid)
         arguments = state.preferences(actor, features), q_values, valid, temperature
         is_on_policy = rows % shape.num_envs >= shape.num_exploring
@@ -260,14 +271,5 @@ def _fit_actor(state: _State, context: Context, observations: Observation, key: 
     return state._replace(actor=state.actor.fit(loss, minibatches, context.hyper.network_rate))
 
 
-def _encoder(context: Context) -> Callable[[Observation], tuple[Array, Array]]:
-    return _tabulated(context, context.encode)
-
-
-def _tabulated(context: Context, function: Callable[[Observation], Any]) -> Callable[[Observation], Any]:
-    """A function of a batch of observations, as a table if there are fewer of those than steps in a batch."""
-    count = context.problem.encoder.count
-    if count is None or count > context.shape.steps:
-        return function
-    table = function(Observation(jnp.arange(count, dtype=jnp.int32), None))
-    return lambda observations: rows_of(table, jax.tree.leaves(observations.value)[0])
+def _looked_up(table: Any, observations: Observation) -> Any:
+    return rows_of(table, jax.tree.leaves(observations.value)[0])

@@ -98,8 +98,12 @@ class Agent(ABC):
         """What `act` carries from step to step. It must begin afresh where `observations.time` is 0."""
         return ()
 
+    def prepare(self, state: Any, context: Context) -> Any:
+        """The state for one iteration, with whatever its steps share. `update` leaves that out again."""
+        return state
+
     def actor(self, state: Any, context: Context) -> Actor:
-        """`act` for the rollout loop. Override it to do once what all steps of a batch share."""
+        """`act` for the rollout loop, compiled. Override it if `act` runs without JAX."""
         return context.problem.env.partial(type(self).act, self, state, context)
 
     def player(self, state: Any, problem: SampledProblem, unit: np.ndarray, constrained: bool) -> Player:

@@ -73,15 +73,20 @@ def step(
     problem: SampledProblem, parts: Parts, state: State, schedule: Schedule, count: Any, key: PRNGKeyArray
 ) -> tuple[State, Info]:
     """One iteration, the `count`-th of a schedule: collect a perturbed batch, and learn from it."""
-    context, draws, key = _prepare(problem, parts, state, schedule, count, key)
+    context, agent, draws, key = _prepare(problem, parts, state, schedule, count, key)
     context = context._replace(problem=problem, shape=parts.shape)
-    actor = parts.agent.actor(state.agent, context)
+    actor = parts.agent.actor(agent, context)
     # The design gradient is the sampler too, since it alone knows how its steps must be perturbed.
     (episodes, sampler), batch = rollout(
         problem, actor, parts.gradient, (state.episodes, state.sampler), draws
     )
     return _learn(
-        context, parts, state._replace(episodes=episodes, sampler=sampler), batch, schedule.pace, key
+        context,
+        parts,
+        state._replace(agent=agent, episodes=episodes, sampler=sampler),
+        batch,
+        schedule.pace,
+        key,
     )
 
 
@@ -146,14 +151,12 @@ def train(
 @compiled_float32
 def _prepare(
     problem: SampledProblem, parts: Parts, state: State, schedule: Schedule, count: Any, key: PRNGKeyArray
-) -> tuple[Any, Draws, PRNGKeyArray]:
-    """The arrays of an iteration's context, its random numbers, and a key for learning."""
+) -> tuple[Any, Any, Draws, PRNGKeyArray]:
+    """The arrays of an iteration's context, its agent's state, its random numbers, and a key."""
     draw_key, key = jax.random.split(jax.random.fold_in(key, count))
     hyper, rates = schedule.at(count), problem.constraints.cost_rates(state.multipliers.current)
     restart = problem.objective.restart_probability(hyper.temperature, parts.gradient.per_episode)
     context: Any = Context(problem, parts.shape, state.design.unit, hyper, rates, restart)
-    return (
-        context._replace(problem=None, shape=None),
-        parts.gradient.draw(state.sampler, context, draw_key),
-        key,
-    )
+    # Without the barrier, XLA would compute the random numbers again in each use of them.
+    draws = jax.lax.optimization_barrier(parts.gradient.draw(state.sampler, context, draw_key))
+    return context._replace(problem=None, shape=None), parts.agent.prepare(state.agent, context), draws, key
