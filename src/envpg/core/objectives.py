@@ -53,6 +53,10 @@ class Objective:
         """The factor from the summed costs of an episode that is cut like that to the objective."""
         return 1.0
 
+    def return_share(self, length: Any, restart_probability: Any) -> Any:
+        """What share of the objective the scaled return of an episode of this length is expected to be."""
+        return 1.0
+
     def totals(self, length: Any, episode_costs: Any, step_costs: Any) -> tuple[Any, Any]:
         """How many steps the objective sums over, and its total of each cost, from their sampled means."""
         return length, episode_costs
@@ -179,6 +183,9 @@ class AverageCost(Objective):
 
     def return_scale(self, restart_probability: Any) -> Any:
         return restart_probability
+
+    def return_share(self, length: Any, restart_probability: Any) -> Any:
+        return length * restart_probability
 
     def totals(self, length: Any, episode_costs: Any, step_costs: Any) -> tuple[Any, Any]:
         return 1.0, step_costs

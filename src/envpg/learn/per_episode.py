@@ -17,7 +17,7 @@ from envpg.core.space import library_of
 from envpg.envs.problem import SampledProblem
 from envpg.envs.rollout import Assignment, Transition
 from envpg.learn.agent import Agent, BatchShape, Context, gradient_steps
-from envpg.learn.design_gradient import COSTS, DesignGradient, Draws, Estimate, SamplerState
+from envpg.learn.design_gradient import COSTS, LENGTH, DesignGradient, Draws, Estimate, SamplerState
 
 
 class _Pairs(NamedTuple):
@@ -28,12 +28,16 @@ class _Pairs(NamedTuple):
 
 class _Returns(NamedTuple):
     complete: Any  # where both episodes of a pair have ended
-    totals: Any  # [environment, cost]
+    statistics: Any  # of the episode that counts
     scores: Any
 
 
 @dataclass(frozen=True)
 class PerEpisode(DesignGradient):
+    # Under a policy that is already good, the running cost's gradient nearly cancels the build cost's. Only
+    # the difference then needs estimating, and the noise shrinks with it.
+    control_variate: bool = False
+
     per_episode = True
 
     def init(self, problem: SampledProblem, shape: BatchShape) -> SamplerState:
@@ -68,14 +72,21 @@ class PerEpisode(DesignGradient):
         over = complete | given_up | given_up[partner]
         state = state.after(transition, whole & ~pairs.returned, whole | over)
         state = state._replace(own=pairs._replace(returned=returned & ~over))
-        return state, whole | over, _Returns(complete, state.last[:, COSTS], pairs.scores)
+        return state, whole | over, _Returns(complete, state.last, pairs.scores)
 
     def estimate(
         self, agent: Agent, state: Any, context: Context, batch: Transition, length: Any, key: PRNGKeyArray
     ) -> Estimate:
-        complete, totals, scores = gradient_steps(context, batch.info)
-        returns = context.lagrangian(totals[..., 0], totals[..., 1:])
+        (complete, statistics, scores), units = gradient_steps(context, (batch.info, batch.assigned.units))
+        problem, restart, costs = context.problem, context.restart_probability, statistics[..., COSTS]
+        returns = problem.objective.return_scale(restart) * context.lagrangian(costs[..., 0], costs[..., 1:])
+        guess = jnp.zeros_like(context.unit)
+        if self.control_variate:
+            guess = jnp.where(problem.space.smooth, -problem.build_cost_and_gradient(context.unit)[1], 0.0)
+            returns -= problem.objective.return_share(statistics[..., LENGTH], restart) * (
+                (units - context.unit) @ guess
+            )
         differences = jnp.where(complete[:, ::2], returns[:, ::2] - returns[:, 1::2], 0.0)
         count = complete[:, ::2].sum()
         mean = (differences[..., None] * scores[:, ::2]).sum(axis=(0, 1)) / (2 * jnp.maximum(count, 1))
-        return Estimate(context.problem.objective.return_scale(context.restart_probability) * mean, count)
+        return Estimate(guess + mean, count)

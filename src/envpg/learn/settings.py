@@ -228,7 +228,7 @@ class Learn:
                 raise InputError(
                     "This simulator is perturbed per episode, so no per-step estimator applies: leave it out"
                 )
-            return PerEpisode()
+            return PerEpisode(control_variate=agent is setup.controller)
         # With nothing to design, no step is spent on a gradient.
         antithetic = self.mirrored and env.copyable and bool(space.smooth.any())
         return PerStep(
