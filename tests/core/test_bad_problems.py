@@ -172,7 +172,7 @@ def test_a_simulator_that_would_mislead_is_stopped(simulator, message):
 def test_an_action_that_is_not_allowed_is_not_priced(policy):
     problem = envpg.Problem(lottery().design, Corridor(), envpg.UntilTerminal())
     assert envpg.evaluate(problem, {"z": 0.5}, [1, 0, 0, 0]).cost == 3
-    with pytest.raises(envpg.InputError, match="masked, not a number, or outside"):
+    with pytest.raises(envpg.InputError, match="masked, not a number, a fraction of a choice, or outside"):
         envpg.evaluate(problem, {"z": 0.5}, policy)
 
 
