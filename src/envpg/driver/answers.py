@@ -72,17 +72,16 @@ def sampled_answer(
     (state, unit), sampled, objective = candidate[:2], learner.problem, problem.objective
     player = learner.player(state, unit)
     steps = brief_steps(objective, steps) if brief else steps
-    num_envs = num_envs_for(objective, steps, ASSUMED_LENGTH)
     (idle, suspects), used = _unread_and_unknown(problem, sampled), 0
     if suspects and not brief:
+        # Each environment needs several episodes, one after another.
+        num_envs = num_envs_for(objective, steps, ASSUMED_LENGTH, left_over=0)
         more, used = idle_numbers(
             sampled, unit, suspects, player, num_envs, int(IDLE_SHARE * steps), seed + 1
         )
         idle = sorted(idle + more)
     budget = steps - used, seed, steps_so_far + used
-    measure = sampled_cost(
-        sampled, learner.region, unit, player, *budget, num_envs=num_envs, training_counts=state.step_counts
-    )
+    measure = sampled_cost(sampled, learner.region, unit, player, *budget, training_counts=state.step_counts)
     measure = measure._replace(steps=measure.steps + used)
     if measure.means[0] == np.inf and not brief:
         what = "still has episodes that do not end: raise steps, or use Discounted or FiniteHorizon"

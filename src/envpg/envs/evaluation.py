@@ -94,13 +94,15 @@ class _WholeEpisodes(NamedTuple):
         )
 
 
-def num_envs_for(objective: Objective, steps: int, typical_length: float) -> int:
+def num_envs_for(
+    objective: Objective, steps: int, typical_length: float, left_over: float = LEFT_OVER
+) -> int:
     """How many episodes to play side by side."""
     length, fewest = objective.evaluation_shape(typical_length)
 
     def wastes_little(width: int) -> bool:
         """Only whole episodes count. Under a horizon it is known how many steps they leave over."""
-        if objective.horizon == length and steps % (width * length) <= LEFT_OVER * steps:
+        if objective.horizon == length and steps % (width * length) < left_over * steps:
             return True
         return steps >= EPISODES_PER_ENV * width * length
 
